@@ -1,0 +1,100 @@
+"""What a reader returns, and the part of it that training may see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from nodewise.graph import Graph
+
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Three disjoint sets of labelled nodes, as sorted node numbers."""
+
+    train: np.ndarray
+    valid: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Some nodes' labels: class numbers of shape (k,), or 0/1 rows of shape (k, classes) for multi-label data."""
+
+    nodes: np.ndarray
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __add__(self, other: Labels) -> Labels:
+        return Labels(np.concatenate([self.nodes, other.nodes]), np.concatenate([self.values, other.values]))
+
+    @property
+    def multilabel(self) -> bool:
+        return self.values.ndim == 2
+
+    def indicators(self, num_classes: int) -> np.ndarray:
+        """The labels as float32 0/1 rows of shape (k, classes)."""
+        return (self.values if self.multilabel else self.values[:, None] == np.arange(num_classes)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """All that a model may learn from. It has no field for test labels, so none can leak."""
+
+    graph: Graph
+    features: Matrix
+    num_classes: int
+    train: Labels
+    valid: Labels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A graph with its nodes' ids, features and labels. Make one with `nodewise.load`."""
+
+    graph: Graph
+    ids: np.ndarray
+    """The user's id of each node, in the input's order: integers, or an object array of strings."""
+    features: Matrix
+    """Finite float32 values of shape (nodes, columns)."""
+    labels: np.ndarray
+    """Class numbers of shape (nodes,), or int8 0/1 rows for multi-label data. `UNLABELLED` fills the unknown."""
+    classes: tuple[Any, ...]
+    """The user's name of each class: all strings, all integers or all booleans."""
+    splits: tuple[Split, ...] = ()
+    """The splits that came with the data."""
+    encoding: dict[str, Any] = field(default_factory=dict)
+    """How the files were read and the columns encoded, as plain JSON values. It is saved with a model."""
+    notes: tuple[str, ...] = ()
+    """What the reader did that the user should know: how each column was read, and rows merged or dropped."""
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset: {self.graph.num_nodes:,} nodes ({len(self.labelled):,} labelled), "
+            f"{self.graph.num_edges:,} edges, {self.features.shape[1]:,} features, {len(self.classes):,} classes>"
+        )
+
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """The numbers of the nodes that have a label."""
+        return np.flatnonzero((self.labels[:, 0] if self.multilabel else self.labels) != UNLABELLED)
+
+    def labels_of(self, nodes: np.ndarray) -> Labels:
+        return Labels(nodes, self.labels[nodes])
+
+    def task(self, split: Split) -> Task:
+        train, valid = self.labels_of(split.train), self.labels_of(split.valid)
+        return Task(self.graph, self.features, len(self.classes), train, valid)
