@@ -1,0 +1,55 @@
+"""Feature matrices: finite, float32, and sparse when mostly zero."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from nodewise.dataset import Matrix
+from nodewise.errors import InputError
+from nodewise.io.limits import check_feature_count
+from nodewise.io.messages import reading
+
+SPARSE_BELOW = 0.1
+
+
+def feature_matrix(values: Any, name: object, num_nodes: int) -> Matrix:
+    """Check a user's matrix, and pass it on unscaled."""
+    with reading(name, "a matrix of numbers"), np.errstate(over="ignore"):
+        matrix = sp.csr_array(values, dtype=np.float32) if sp.issparse(values) else np.asarray(values, np.float32)
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(-1, 1)
+    if matrix.ndim != 2 or matrix.shape[0] != num_nodes:
+        raise InputError(f"{name}: the features have shape {matrix.shape}, for {num_nodes:,} nodes. Give a row a node.")
+    check_feature_count(name, matrix.shape[1])
+    if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
+        entries = sp.coo_array(matrix)
+        bad = np.flatnonzero(~np.isfinite(entries.data))[0]
+        raise InputError(
+            f"{name}, row {entries.row[bad]}, column {entries.col[bad]} (from 0): the feature is {entries.data[bad]}. "
+            "Replace it, or give the features as a table, where blanks are filled and flagged."
+        )
+    return matrix if sp.issparse(matrix) else side_by_side([matrix])
+
+
+def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
+    """Join blocks of columns. The result is sparse if it is mostly zero."""
+    filled = sum(np.count_nonzero(block.data if sp.issparse(block) else block) for block in blocks)
+    if filled < SPARSE_BELOW * blocks[0].shape[0] * sum(block.shape[1] for block in blocks):
+        return sp.hstack([sp.csr_array(block) for block in blocks], format="csr", dtype=np.float32)
+    arrays = [dense(block) for block in blocks]
+    return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.hstack(arrays), dtype=np.float32)
+
+
+def with_rows(matrix: Matrix, rows: Matrix) -> Matrix:
+    """Append rows, keeping the matrix sparse or dense as it is."""
+    if sp.issparse(matrix):
+        return sp.vstack([matrix, sp.csr_array(rows)], format="csr", dtype=np.float32)
+    return np.vstack([matrix, dense(rows)])
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sp.issparse(matrix) else np.asarray(matrix)
