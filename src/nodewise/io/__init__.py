@@ -1,5 +1,21 @@
 """Readers: users' tables, graph files, benchmark formats and Python objects, each into a `Dataset`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from nodewise.io.loading import load
 
-__all__ = ["load"]
+if TYPE_CHECKING:
+    from nodewise.io.extension import extend
+
+__all__ = ["extend", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # `extend` needs pandas and Arrow, which loading a benchmark format does without.
+    if name == "extend":
+        from nodewise.io.extension import extend
+
+        return extend
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

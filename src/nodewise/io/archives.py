@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zipfile
 from collections.abc import Mapping
@@ -55,6 +56,14 @@ def read_npy(stream: IO[bytes], size: int, name: object) -> np.ndarray | None:
         raise InputError(f"{name} claims an array of shape {shape} in {size:,} bytes. It is damaged: save it again.")
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
+
+
+def npy_array(content: bytes, name: object) -> np.ndarray:
+    with reading(name, "a .npy file"):
+        array = read_npy(io.BytesIO(content), len(content), name)
+    if array is None:
+        raise InputError(f"{name} is pickled, and could run code. Save it as a plain array.")
+    return array
 
 
 def read_mat(path: Path, options: Options) -> Contents:

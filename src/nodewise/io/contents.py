@@ -15,7 +15,7 @@ from nodewise.io.edges import EdgeRows
 from nodewise.io.limits import check_class_count
 from nodewise.io.matrices import dense, side_by_side
 from nodewise.io.messages import counted, warn
-from nodewise.io.options import Options
+from nodewise.io.options import Column, Options
 
 
 @dataclass(eq=False)
@@ -30,6 +30,8 @@ class Contents:
     splits: list[Split] = field(default_factory=list)
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    found_columns: set[Column] = field(default_factory=set)
+    """The columns of --drop and --type that some table had."""
     oriented: bool = False
     """Whether the order of an edge's ends carries information even when the graph is undirected."""
 
@@ -50,7 +52,9 @@ class Contents:
             )
         train, valid, test = (part[self.known[part]] for part in parts)
         if not train.size:
-            raise InputError(f"{self.name}: the split has no labelled training node. Mark some labelled nodes as train.")
+            raise InputError(
+                f"{self.name}: the split has no labelled training node. Mark some labelled nodes as train."
+            )
         self.splits.append(Split(train, valid, test))
 
     @property
@@ -58,6 +62,9 @@ class Contents:
         return self.labels.reshape(len(self.labels), -1)[:, 0] != UNLABELLED
 
     def dataset(self, options: Options) -> Dataset:
+        for flag, columns in (("--drop", options.drop), ("--type", options.types.keys() - {options.weight})):
+            if missing := [column for column in columns if column not in self.found_columns]:
+                raise InputError(f"{self.name} has no column {missing[0]!r} for {flag}. Check its spelling.")
         if options.multilabel and self.labels.ndim == 1:
             raise InputError(f"{self.name} has one class a node. Leave out --multilabel.")
         if self.labels.ndim == 1:
@@ -65,8 +72,7 @@ class Contents:
         graph = self.edges.graph(len(self.ids), options.directed, self.notes)
         if not graph.num_edges:
             warn(self.notes, "The graph has no edges, so each node is classified alone. Give them with --edges.")
-        blocks = self.features or [self._degree_features(graph)]
-        features = blocks[0] if len(blocks) == 1 else side_by_side(blocks)
+        features = side_by_side(self.features) if self.features else self._degree_features(graph)
         notes = tuple(self.notes)
         return Dataset(graph, self.ids, features, self.labels, self.classes, tuple(self.splits), self.encoding, notes)
 
@@ -107,7 +113,9 @@ def _blank(values: np.ndarray, options: Options) -> np.ndarray:
     try:
         marker = np.nan if options.unlabelled is None else float(options.unlabelled)
     except ValueError:
-        raise InputError(f"The labels are numbers, and --unlabelled is {options.unlabelled!r}. Give a number.") from None
+        raise InputError(
+            f"The labels are numbers, and --unlabelled is {options.unlabelled!r}. Give a number."
+        ) from None
     return ~np.isfinite(values) | (values == marker)
 
 

@@ -55,7 +55,9 @@ def downloaded(name: str) -> Iterator[Path]:
         cache.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=f".{name}-", dir=cache)
     except OSError as error:
-        raise InputError(f"Can't write to the cache {cache} ({error}). Set NODEWISE_CACHE to another folder.") from error
+        raise InputError(
+            f"Can't write to the cache {cache} ({error}). Set NODEWISE_CACHE to another folder."
+        ) from error
     with scratch:
         folder = Path(scratch.name) / name
         folder.mkdir()

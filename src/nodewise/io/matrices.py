@@ -32,11 +32,13 @@ def feature_matrix(values: Any, name: object, num_nodes: int) -> Matrix:
             f"{name}, row {entries.row[bad]}, column {entries.col[bad]} (from 0): the feature is {entries.data[bad]}. "
             "Replace it, or give the features as a table, where blanks are filled and flagged."
         )
-    return matrix if sp.issparse(matrix) else side_by_side([matrix])
+    return matrix
 
 
 def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
-    """Join blocks of columns. The result is sparse if it is mostly zero."""
+    """Join blocks of columns. The result is sparse if it is mostly zero, or if it is one sparse block."""
+    if len(blocks) == 1 and sp.issparse(blocks[0]):
+        return blocks[0]
     filled = sum(np.count_nonzero(block.data if sp.issparse(block) else block) for block in blocks)
     if filled < SPARSE_BELOW * blocks[0].shape[0] * sum(block.shape[1] for block in blocks):
         return sp.hstack([sp.csr_array(block) for block in blocks], format="csr", dtype=np.float32)

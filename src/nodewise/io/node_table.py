@@ -1,0 +1,120 @@
+"""A node table and its edge table, read together: which column holds the ids shows in the edges."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from nodewise.errors import InputError
+from nodewise.io.contents import Contents
+from nodewise.io.edge_table import EdgeTable, read_edge_table
+from nodewise.io.edges import NO_EDGES, EdgeRows, edges_from_adjacency
+from nodewise.io.feature_columns import add_feature_columns, stated_type
+from nodewise.io.header import HeaderHints
+from nodewise.io.ids import distinct_nodes, id_text, match, user_ids
+from nodewise.io.keys import IdSearch, row_numbers
+from nodewise.io.labels import read_labels
+from nodewise.io.messages import listed
+from nodewise.io.names import LABEL_NAMES, is_id_name
+from nodewise.io.options import Options
+from nodewise.io.splits import add_column_split
+from nodewise.io.table import Table
+from nodewise.io.tables import as_column, read_table
+
+
+def read_tables(source: Any, options: Options) -> Contents:
+    asked = [options.label, options.id, options.split, *options.drop, *options.types]
+    hints = HeaderHints([column for column in asked if isinstance(column, str | int)])
+    nodes = read_table(source, "the node table", hints)
+    if not len(nodes):
+        raise InputError(f"{nodes.name} has no rows. Give it a row for each node.")
+    notes = list(nodes.notes)
+    nodes, label = _with_label(nodes, options, notes)
+    search = IdSearch(nodes, options.id, label)
+    edges = open_edges(search, options)
+    id_column = search.choose(edges and edges.table, edges.possible_ends if edges else ())
+    notes.append(f"{nodes.name}: the ids are {'row numbers from 0' if id_column is None else f'in {id_column!r}'}.")
+    if id_column is not None:
+        nodes = distinct_nodes(nodes, id_column, notes)
+    ids = row_numbers(len(nodes)) if id_column is None else id_text(nodes[id_column])
+    encoding = {
+        "id": id_column,
+        "label": label,
+        "unlabelled": None if options.unlabelled is None else str(options.unlabelled),
+    }
+    rows = link_edges(edges, search, id_column, ids, options, encoding, notes)
+    labels, classes = read_labels(nodes, label, options, notes)
+    contents = Contents(nodes.name, user_ids(ids), rows, labels, classes, encoding=encoding, notes=notes)
+    _add_columns(contents, nodes, options)
+    return contents
+
+
+def open_edges(search: IdSearch, options: Options) -> EdgeTable | None:
+    if options.edges is None or sp.issparse(options.edges):
+        options.refuse({"source", "target", "weight"}, "there is no edge table")
+        return None
+    columns = options.source, options.target, options.weight
+    hints = HeaderHints([column for column in columns if column is not None], search.count_ids)
+    return EdgeTable.with_columns(read_edge_table(options.edges, hints), *columns)
+
+
+def link_edges(
+    edges: EdgeTable | None,
+    search: IdSearch,
+    id_column: str | None,
+    ids: Any,
+    options: Options,
+    encoding: dict[str, Any],
+    notes: list[str],
+) -> EdgeRows:
+    """The edges between the rows of `ids`. How they were read goes into `encoding`."""
+    if edges is None:
+        return NO_EDGES if options.edges is None else edges_from_adjacency(options.edges, "the edges", len(ids))
+    stated = stated_type(edges.table, edges.weight, options)
+    rows, ends = edges.link(ids, notes, stated, lambda: search.advice(edges.table, edges.possible_ends, id_column))
+    if id_column is None and len(rows.sources) < len(edges.table):
+        _refuse_counting_from_one(edges.table, ends, search.nodes)
+    encoding["edges"] = {"source": ends[0], "target": ends[1], "weight": edges.weight, "weight_type": stated}
+    return rows
+
+
+def _refuse_counting_from_one(edges: Table, ends: tuple[str, str], nodes: Table) -> None:
+    if all((match(edges[end], row_numbers(len(nodes), start=1)) >= 0).all() for end in ends):
+        raise InputError(
+            f"{nodes.name} has no id column, and {edges.name} seems to count its rows from 1. "
+            "Count them from 0, or add an id column and name it with --id."
+        )
+
+
+def _with_label(nodes: Table, options: Options, notes: list[str]) -> tuple[Table, str]:
+    if isinstance(options.label, str | int):
+        return nodes, nodes.find(options.label, "--label")
+    if options.label is not None:
+        column = as_column(options.label if np.ndim(options.label) == 1 else list(options.label))
+        if len(column) != len(nodes):
+            raise InputError(
+                f"There are {len(column):,} labels for the {len(nodes):,} rows of {nodes.name}. Give one a row."
+            )
+        name = str(getattr(options.label, "name", None) or "label")
+        return replace(nodes, columns=nodes.columns | {name: column}), name
+    taken = {nodes.lookup(column) for column in (options.id, options.split, *options.drop) if column is not None}
+    free = [name for name in nodes.columns if name not in taken and not is_id_name(name)]
+    evident = [name for name in free if name.casefold() in LABEL_NAMES] or free
+    if len(evident) != 1:
+        raise InputError(
+            f"{nodes.name}: name the column to predict with --label. The columns are {listed(nodes.columns, 20)}."
+        )
+    notes.append(f"{nodes.name}: the labels are in {evident[0]!r}. --label names another column.")
+    return nodes, evident[0]
+
+
+def _add_columns(contents: Contents, nodes: Table, options: Options) -> None:
+    encoding = contents.encoding
+    used = {encoding["id"], encoding["label"]}
+    if options.split is not None:
+        used.add(split := nodes.find(options.split, "--split"))
+        add_column_split(contents, nodes, split, stated_type(nodes, split, options))
+    encoding["columns"] = add_feature_columns(contents, nodes, used, options)
