@@ -1,0 +1,40 @@
+"""Node classification: give it a graph with some labels, and it labels the rest."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nodewise import nn, ops
+    from nodewise.api import evaluate, fit
+    from nodewise.dataset import Dataset
+    from nodewise.errors import InputError
+    from nodewise.graph import Graph
+    from nodewise.io import load
+    from nodewise.model import Model
+    from nodewise.recipes import Recipe
+
+__all__ = ["Dataset", "Graph", "InputError", "Model", "Recipe", "evaluate", "fit", "load", "nn", "ops"]
+
+# Names are imported on first use, so that the command line starts without PyTorch.
+_HOMES = {
+    "Dataset": "dataset",
+    "Graph": "graph",
+    "InputError": "errors",
+    "Model": "model",
+    "Recipe": "recipes",
+    "evaluate": "api",
+    "fit": "api",
+    "load": "io",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"nodewise.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"nodewise.{name}")
+    raise AttributeError(f"module 'nodewise' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

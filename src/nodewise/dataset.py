@@ -78,9 +78,13 @@ class Dataset:
     """What the reader did that the user should know: how each column was read, and rows merged or dropped."""
 
     def __repr__(self) -> str:
+        return f"<Dataset: {self.summary}>"
+
+    @property
+    def summary(self) -> str:
         return (
-            f"<Dataset: {self.graph.num_nodes:,} nodes ({len(self.labelled):,} labelled), "
-            f"{self.graph.num_edges:,} edges, {self.features.shape[1]:,} features, {len(self.classes):,} classes>"
+            f"{self.graph.num_nodes:,} nodes ({len(self.labelled):,} labelled), "
+            f"{self.graph.num_edges:,} edges, {self.features.shape[1]:,} features, {len(self.classes):,} classes"
         )
 
     @property

@@ -55,6 +55,7 @@ class Graph:
         self.num_sources = num_sources
         self.directed = directed
         self._normalized: dict[str, Graph] = {}
+        self._blocks: dict[tuple[int, int], Graph] = {}
 
     def _derive(self, indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray | None, num_sources: int) -> Graph:
         """Make a graph from arrays that are valid by construction."""
@@ -188,6 +189,17 @@ class Graph:
             self._normalized[kind] = self._derive(self.indptr, self.indices, weights, self.num_sources)
         return self._normalized[kind]
 
+    @cached_property
+    def log_weights(self) -> np.ndarray | None:
+        """What attention adds to each edge's score."""
+        with np.errstate(divide="ignore"):
+            return None if self.weights is None else np.log(self.weights)
+
+    @cached_property
+    def degree_ratios(self) -> np.ndarray:
+        """√(d_in(i) / d_out(j)) for each edge from j to i: the factors that turn a mean into D^-½ A D^-½."""
+        return np.sqrt(self.in_degree[self.destinations] / self.out_degree[self.indices])
+
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The edges among `nodes`, with node k standing for `nodes[k]`. The degrees stay the whole graph's."""
         nodes = _node_numbers(nodes, self.num_nodes)
@@ -201,10 +213,11 @@ class Graph:
         """The edges of the first `num_nodes` nodes, whose neighbours must all be among the first `num_sources`."""
         if (num_nodes, num_sources) == (self.num_nodes, self.num_sources):
             return self
-        first, *outgoing = (direction._first_rows(num_nodes, num_sources) for direction in self.directions)
-        if outgoing:
-            first.reverse = outgoing[0]
-        return first
+        if (num_nodes, num_sources) not in self._blocks:
+            block = self._blocks[num_nodes, num_sources] = self._first_rows(num_nodes, num_sources)
+            if self.directed:
+                block.reverse = self.reverse._first_rows(num_nodes, num_sources)
+        return self._blocks[num_nodes, num_sources]
 
     def _first_rows(self, num_nodes: int, num_sources: int) -> Graph:
         end = self.indptr[num_nodes]

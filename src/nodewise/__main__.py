@@ -1,0 +1,3 @@
+from nodewise.cli import main
+
+main()

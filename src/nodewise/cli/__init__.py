@@ -1,0 +1,22 @@
+"""The command line. Only this package prints, exits or sets environment variables."""
+
+import os
+import sys
+
+from nodewise.cli import terminal
+from nodewise.cli.commands import app
+from nodewise.errors import InputError
+
+
+def main() -> None:
+    # Spinning OpenMP threads take cores from the kernels and from other jobs. PyTorch reads this as it loads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    terminal.show_log()
+    try:
+        app(prog_name="nodewise")
+    except InputError as error:
+        terminal.say(f"Error: {error}", style="red")
+        sys.exit(2)
+    except (OSError, MemoryError) as error:
+        terminal.say(f"Error: {error or 'out of memory'}", style="red")
+        sys.exit(1)

@@ -1,0 +1,124 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import shlex
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodewise.cli import terminal
+from nodewise.cli.options import DataOptions, RecipeOptions, with_shared_options
+from nodewise.recipes import DEFAULT_RECIPE, Recipe, recipe_names
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"nodewise {version('nodewise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    """Give it a graph with some labels, and it labels the rest. Start with `nodewise demo`."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the files.")] = Path("nodewise-demo"),
+) -> None:
+    """Make a small pair of CSV files and fit them. It needs no network."""
+    from nodewise import demo as example
+
+    customers, payments = example.write(out)
+    terminal.say(f"Generated {customers} and {payments}.")
+    data = DataOptions(str(customers), edges=str(payments), label=example.LABEL)
+    _fit(data, RecipeOptions(), out / "result")
+    program = (
+        sys.argv[0] if Path(sys.argv[0]).name == "nodewise" and not Path(sys.argv[0]).is_absolute() else "nodewise"
+    )
+    command = [program, "fit", customers, "--edges", payments, "--label", example.LABEL, "--out", out / "result"]
+    typer.echo(f"The input files are {customers} and {payments}. To do the same yourself:")
+    typer.echo(f"  {shlex.join(map(str, command))}")
+
+
+@app.command()
+@with_shared_options
+def fit(
+    data: DataOptions,
+    recipe: RecipeOptions,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the predictions and the model.")],
+) -> None:
+    """Train on the labelled nodes, and predict a class for every node."""
+    _fit(data, recipe, out)
+
+
+def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
+    from nodewise import api
+    from nodewise.pipeline import output
+
+    output.check_folder(out)
+    output.check_file(out / output.PREDICTIONS_FILE, data.files)
+    arguments, dataset = recipe.arguments(), data.load()
+    with terminal.progress_bar() as progress:
+        model = api.fit(dataset, split=data.shares, progress=progress, **arguments)
+    model.save(out)
+    typer.echo(model.score or "Unscored: there are too few labels to test on.")
+    typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}, beside the model.")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `fit` wrote.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
+    nodes: Annotated[str | None, typer.Option(metavar="FILE", help="New nodes. Only these are written.")] = None,
+    edges: Annotated[str | None, typer.Option(metavar="FILE", help="New edges.")] = None,
+    features: Annotated[str | None, typer.Option(metavar="FILE", help="The new nodes' features file.")] = None,
+) -> None:
+    """Predict with a saved model, for its own nodes or for new ones."""
+    from nodewise.model import Model
+    from nodewise.pipeline import output
+
+    output.check_file(out, [nodes, edges, features, model / output.MODEL_FILE, model / output.RECIPE_FILE])
+    table = Model.load(model).predict(nodes, edges, features)
+    output.write_files(out.parent, {out.name: lambda path: output.write_table(table, path)})
+    typer.echo(f"Wrote {len(table):,} predictions to {out}.")
+
+
+@app.command()
+@with_shared_options
+def evaluate(
+    data: DataOptions,
+    recipe: RecipeOptions,
+    runs: Annotated[int | None, typer.Option(metavar="N", help="By default, the number of splits or 5.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a recipe over several seeds and splits, as papers do."""
+    from nodewise import api
+
+    arguments, dataset = recipe.arguments(), data.load()
+    with terminal.progress_bar() as progress:
+        result = api.evaluate(dataset, runs=runs, split=data.shares, progress=progress, **arguments)
+    typer.echo(json.dumps(result.to_dict()) if as_json else result)
+
+
+@app.command()
+def recipes(name: Annotated[str | None, typer.Argument(help="Print this recipe as TOML.")] = None) -> None:
+    """List the named recipes, or print one to edit."""
+    if name:
+        typer.echo(Recipe.load(name).to_toml(), nl=False)
+        return
+    names = recipe_names()
+    width = max(map(len, names))
+    typer.echo(f"{'Recipe':{width}}  Published  What it is")
+    for recipe in sorted(map(Recipe.load, names), key=lambda each: bool(each.published)):
+        default = " The default." * (recipe.name == DEFAULT_RECIPE)
+        typer.echo(f"{recipe.name:{width}}  {recipe.published:>9}  {recipe.description}{default}")

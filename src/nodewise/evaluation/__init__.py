@@ -1,0 +1,1 @@
+"""Splits and scores. This is the only code that sees test labels."""

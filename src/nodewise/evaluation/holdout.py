@@ -1,0 +1,116 @@
+"""Fits the model that a user keeps, with an honest score for it."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nodewise import metrics
+from nodewise.dataset import UNLABELLED, Dataset, Split
+from nodewise.evaluation import splits
+from nodewise.evaluation.trainer import Trainer
+from nodewise.pipeline.predictor import Predictor
+
+MIN_LABELS_TO_SCORE = 10
+MIN_LABELS_TO_HOLD_OUT = 500  # With fewer, a test share of 15% gives an interval wider than ±10 points.
+FOLDS = 5
+_UNSCORED_EPOCHS = 200
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well the recipe did on labelled nodes that it had not seen."""
+
+    metric: str
+    value: float
+    low: float
+    high: float
+    """The 95% interval."""
+    baseline: float
+    """The score of giving every node the training labels' class shares: for accuracy, the commonest class."""
+    nodes: int
+    method: str
+
+    def __str__(self) -> str:
+        return (
+            f"Held-out {self.metric}: {self.value:.1%} (95% interval {self.low:.1%} to {self.high:.1%}; "
+            f"{self.nodes:,} nodes, {self.method}). The majority-class baseline scores {self.baseline:.1%}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One fit, and its probabilities for the test nodes of its split."""
+
+    split: Split
+    predictor: Predictor
+    probabilities: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    predictor: Predictor
+    known: Dataset
+    """The data with only the labels that predictions may use."""
+    trials: list[Trial]
+    score: Score | None
+
+
+def fit(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
+    """With the data's own split, test labels stay unknown. Otherwise the final model trains on every label."""
+    trainer.warn_of_unused_edges()
+    return _fit_given_split(trainer) if trainer.data.splits and not shares else _fit_all_labels(trainer, shares)
+
+
+def _fit_given_split(trainer: Trainer) -> Outcome:
+    data = trainer.data
+    split = splits.with_validation(data, data.splits[0], trainer.recipe.training.seed)
+    # A benchmark's spare labels, which are in no part of the split, are not known either.
+    known_nodes = np.union1d(split.train, split.valid)
+    splits.check_classes(data, known_nodes)
+    labels = np.full_like(data.labels, UNLABELLED)
+    labels[known_nodes] = data.labels[known_nodes]
+    predictor = trainer.fit(split, "Training")
+    trials = [Trial(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
+    score = _score(trainer, trials, "the data's test split")
+    return Outcome(predictor, replace(data, labels=labels, splits=()), trials, score)
+
+
+def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
+    data, settings = trainer.data, trainer.recipe.training
+    labelled = data.labelled
+    splits.check_classes(data, labelled)
+    if shares or len(labelled) >= MIN_LABELS_TO_HOLD_OUT:
+        parts = [splits.random_split(data, shares or splits.DEFAULT_SHARES, settings.seed, stratified=True)]
+    else:
+        parts = splits.folds(data, labelled, FOLDS, settings.seed) if len(labelled) >= MIN_LABELS_TO_SCORE else []
+    seconds, trials = settings.seconds / (len(parts) + 1), []
+    for number, split in enumerate(parts, 1):
+        predictor = trainer.fit(split, "Scoring" + f", fold {number} of {FOLDS}" * (len(parts) > 1), seconds=seconds)
+        trials.append(Trial(split, predictor, trainer.predict(predictor, split, split.test)))
+    # No label is left to validate on, so the final fit stops where the scored ones did best.
+    best_epochs = [trial.predictor.history.best_epoch for trial in trials] or [min(settings.epochs, _UNSCORED_EPOCHS)]
+    everything = Split(labelled, labelled[:0], labelled[:0])
+    final = trainer.fit(everything, "Training on all labels", epochs=round(np.mean(best_epochs)), seconds=seconds)
+    final.recipe = trainer.recipe
+    if trials:
+        final.history = trials[0].predictor.history
+    score = _score(trainer, trials, f"{FOLDS}-fold cross-validation" if len(parts) > 1 else "a stratified share")
+    return Outcome(final, replace(data, splits=()), trials, score)
+
+
+def _score(trainer: Trainer, trials: list[Trial], method: str) -> Score | None:
+    if not trials:
+        logging.getLogger("nodewise").warning(
+            "This model is unscored: there are too few labels to test it on, so its predictions may be poor. "
+            f"A score takes {MIN_LABELS_TO_SCORE} labelled nodes, or a split with test nodes."
+        )
+        return None
+    data, metric = trainer.data, trainer.metric
+    labels = np.concatenate([data.labels[trial.split.test] for trial in trials])
+    probabilities = np.concatenate([trial.probabilities for trial in trials])
+    trained_on = np.unique(np.concatenate([trial.split.train for trial in trials]))
+    shares = data.labels_of(trained_on).indicators(len(data.classes)).mean(0)
+    baseline = metrics.score(metric, labels, np.broadcast_to(shares, probabilities.shape))
+    interval = metrics.score_interval(metric, labels, probabilities)
+    return Score(metric, metrics.score(metric, labels, probabilities), *interval, baseline, len(labels), method)

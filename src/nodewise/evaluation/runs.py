@@ -1,0 +1,101 @@
+"""The benchmark protocol: train on training labels, select on validation labels, score the test labels once."""
+
+import platform
+import time
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from nodewise import metrics
+from nodewise.dataset import Dataset, Split
+from nodewise.errors import InputError
+from nodewise.evaluation import splits
+from nodewise.evaluation.trainer import Trainer
+from nodewise.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    split: int
+    """The number of the data's own split, or of the random one."""
+    valid: float
+    test: float
+    seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Scores are fractions from 0 to 1."""
+
+    metric: str
+    runs: tuple[Run, ...]
+    parameters: int
+    recipe: Recipe
+    device: str
+    precision: str
+    versions: dict[str, str]
+
+    @property
+    def test_mean(self) -> float:
+        return float(np.mean([run.test for run in self.runs]))
+
+    @property
+    def test_std(self) -> float:
+        """The sample deviation of one run; 0 if there is only one."""
+        return float(np.std([run.test for run in self.runs], ddof=1)) if len(self.runs) > 1 else 0.0
+
+    @property
+    def valid_mean(self) -> float:
+        return float(np.mean([run.valid for run in self.runs]))
+
+    def to_dict(self) -> dict[str, Any]:
+        means = {"test_mean": self.test_mean, "test_std": self.test_std, "valid_mean": self.valid_mean}
+        return {"metric": self.metric} | means | asdict(self) | {"recipe": self.recipe.to_dict()}
+
+    def __repr__(self) -> str:
+        spread = f" ± {100 * self.test_std:.2f} over {len(self.runs)} runs" if len(self.runs) > 1 else " in 1 run"
+        return (
+            f"{self.recipe.name}: test {self.metric} {100 * self.test_mean:.2f}{spread} "
+            f"(validation {100 * self.valid_mean:.2f}; {self.parameters:,} parameters; {self.precision})"
+        )
+
+
+def evaluate(trainer: Trainer, count: int, shares: splits.Shares | None, device: str) -> Evaluation:
+    if count < 1:
+        raise InputError(f"--runs must be at least 1, not {count}.")
+    data, runs = trainer.data, []
+    trainer.warn_of_unused_edges()
+    for index in range(count):
+        seed, started = trainer.recipe.training.seed + index, time.perf_counter()
+        number, split = split_of_run(data, shares, index, seed)
+        if not index:
+            splits.check_classes(data, np.concatenate([split.train, split.valid]))
+        predictor = trainer.fit(split, f"Run {index + 1} of {count}", seed=seed)
+        held_out = trainer.predict(predictor, split, np.concatenate([split.valid, split.test]))
+        valid, test = (
+            metrics.score(trainer.metric, data.labels[nodes], probabilities)
+            for nodes, probabilities in zip(
+                (split.valid, split.test), np.split(held_out, [len(split.valid)]), strict=True
+            )
+        )
+        runs.append(Run(seed, number, valid, test, time.perf_counter() - started))
+    versions = {"python": platform.python_version()} | {
+        name: version(name) for name in ("nodewise", "torch", "numba", "numpy")
+    }
+    return Evaluation(
+        trainer.metric, tuple(runs), predictor.parameters, trainer.recipe, device, predictor.precision, versions
+    )
+
+
+def split_of_run(data: Dataset, shares: splits.Shares | None, index: int, seed: int) -> tuple[int, Split]:
+    """The data's own splits in turn or, with `shares` or without any, a fresh random one."""
+    if shares or not data.splits:
+        return index, splits.random_split(data, shares or splits.DEFAULT_SHARES, seed)
+    number = index % len(data.splits)
+    split = splits.with_validation(data, data.splits[number], seed)
+    if not (len(split.train) and len(split.valid) and len(split.test)):
+        raise InputError("The data's split has too few labelled training or test nodes. Draw one: --split 70/10/20.")
+    return number, split

@@ -1,0 +1,35 @@
+"""Puts feature columns on one scale. Sparse features stay sparse."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from nodewise.dataset import Matrix
+
+
+def fit_scale(features: Matrix) -> np.ndarray:
+    """Each column's centre and spread, as two rows: the mean and deviation or, if sparse, 0 and the largest size.
+
+    0/1 columns are left alone, since standardising a rare one makes it huge.
+    """
+    if sp.issparse(features):
+        centre, spread = np.zeros(features.shape[1]), abs(features).max(axis=0).toarray().ravel()
+    else:
+        binary = ((features == 0) | (features == 1)).all(0)
+        centre = np.where(binary, 0, features.mean(0, dtype=np.float64))
+        spread = np.where(binary, 1, features.std(0, dtype=np.float64))
+    return np.stack([centre, np.where(spread > 0, spread, 1)]).astype(np.float32)
+
+
+def apply_scale(features: Matrix, scale: np.ndarray) -> Matrix:
+    centre, spread = scale
+    if (spread == 1).all() and not centre.any():
+        return features
+    if sp.issparse(features) and not centre.any():
+        return features @ sp.diags_array(1 / spread)
+    return (features - centre) / spread
+
+
+def normalize_rows(features: Matrix) -> Matrix:
+    """Divide each row by the sum of its sizes. A row of zeros stays so."""
+    sums = abs(features).sum(axis=1)
+    return sp.diags_array(1 / np.where(sums > 0, sums, 1)) @ features

@@ -1,0 +1,160 @@
+"""Sums and maxima over each row's sources, and dot products along edges.
+
+Rows of `x` hold the heads side by side. Per-edge arrays have the shape (edges, heads).
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nodewise.kernels import threads
+from nodewise.kernels import vectors as v
+from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.memory import empty, reading, writing
+from nodewise.kernels.scalars import ONE, ZERO, get, put
+
+_AHEAD = 12  # Source rows are scattered in memory, so each is fetched this many edges before its use.
+
+
+def weighted_sum(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    weights: Tensor | np.ndarray,
+    x: Tensor,
+    into: Tensor | None = None,
+    shared: bool = False,
+) -> Tensor:
+    """out[i, h] = Σ weights[e, h] · x[source of e, h] over the edges e of row i; added to `into` if that is given.
+
+    If `shared`, every head reads the whole row of x.
+    """
+    width = x.shape[1] * (weights.shape[1] if shared else 1)
+    out = empty(len(indptr) - 1, width, dtype=x.dtype) if into is None else into
+    arguments = indptr, indices, reading(weights), reading(x), writing(out), into is not None
+    threads.run(_sum_rows, threads.edge_ranges(indptr, width), *arguments)
+    return out
+
+
+@inline
+def _sum_tile(total: Any, job: Any, row: int, head: int, column: int, shift: int, count: int) -> int:
+    indptr, indices, weights, x, out, add = job
+    heads, stride, final = weights.shape[1], x.shape[1], len(indices) - 1
+    for edge in range(get(indptr, row), get(indptr, row + 1)):
+        v.prefetch(total, x, get(indices, min(edge + _AHEAD, final)) * stride + column - shift)
+        source = v.load_over(total, x, get(indices, edge) * stride + column - shift)
+        total = v.multiply_add(get(weights, edge * heads + head), source, total)
+    if add:
+        total = v.multiply_add(ONE, v.load_over(total, out, row * out.shape[1] + column), total)
+    v.store(total, out, row * out.shape[1] + column, count)
+    return v.lanes(total)
+
+
+@kernel
+def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x: Any, out: Any, add: bool) -> None:
+    job = indptr, indices, weights, x, out, add
+    width = out.shape[1] // weights.shape[1]
+    for row in range(first, last):
+        for head in range(weights.shape[1]):
+            column, end = head * width, (head + 1) * width
+            shift = column if x.shape[1] == width else 0
+            while column < end:
+                if end - column > 40:
+                    column += _sum_tile(v.zeros(64), job, row, head, column, shift, end - column)
+                elif end - column > 8:
+                    column += _sum_tile(v.zeros(32), job, row, head, column, shift, end - column)
+                else:
+                    column += _sum_tile(v.zeros(8), job, row, head, column, shift, end - column)
+
+
+def edge_dots(indptr: np.ndarray, indices: np.ndarray, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:
+    """out[e, h] = by_row[row of e, h] · by_source[source of e, h], in float32. Heads may share `by_source`."""
+    out = empty(len(indices), heads)
+    bounds = threads.edge_ranges(indptr, by_row.shape[1])
+    threads.run(_dot_rows, bounds, indptr, indices, reading(by_row), reading(by_source), writing(out))
+    return out
+
+
+@inline
+def _dot_tile(like: Any, job: Any, row: int, head: int, column: int, shift: int, count: int) -> int:
+    indptr, indices, by_row, by_source, out = job
+    heads, stride, final = out.shape[1], by_source.shape[1], len(indices) - 1
+    own = v.head(v.load_over(like, by_row, row * by_row.shape[1] + column), count)
+    for edge in range(get(indptr, row), get(indptr, row + 1)):
+        v.prefetch(like, by_source, get(indices, min(edge + _AHEAD, final)) * stride + column - shift)
+        source = v.load_over(like, by_source, get(indices, edge) * stride + column - shift)
+        dot = v.add_lanes(v.fold_products(own, source, v.zeros(8)))
+        put(out, edge * heads + head, get(out, edge * heads + head) + dot)
+    return v.lanes(like)
+
+
+@kernel
+def _dot_rows(first: int, last: int, indptr: Any, indices: Any, by_row: Any, by_source: Any, out: Any) -> None:
+    job = indptr, indices, by_row, by_source, out
+    heads = out.shape[1]
+    width = by_row.shape[1] // heads
+    for slot in range(indptr[first] * heads, indptr[last] * heads):
+        put(out, slot, ZERO)
+    for row in range(first, last):
+        for head in range(heads):
+            column, end = head * width, (head + 1) * width
+            shift = column if by_source.shape[1] == width else 0
+            while column < end:
+                if end - column > 16:
+                    column += _dot_tile(v.zeros(64), job, row, head, column, shift, end - column)
+                else:
+                    column += _dot_tile(v.zeros(8), job, row, head, column, shift, end - column)
+
+
+def maximum(indptr: np.ndarray, indices: np.ndarray, present: Tensor | np.ndarray, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's maximum over the sources whose `present` is not 0, and that source; 0 and −1 if there is none."""
+    rows, width = len(indptr) - 1, x.shape[1]
+    out, winners = empty(rows, width, dtype=x.dtype), empty(rows, width, dtype=torch.int32)
+    arguments = indptr, indices, reading(present), reading(x), writing(out), writing(winners)
+    threads.run(_max_rows, threads.edge_ranges(indptr, 2 * width), *arguments)
+    return out, winners
+
+
+@kernel
+def _max_rows(first: int, last: int, indptr: Any, indices: Any, present: Any, x: Any, out: Any, winners: Any) -> None:
+    width, final = x.shape[1], len(indices) - 1
+    for row in range(first, last):
+        for slot in range(row * width, (row + 1) * width):
+            put(out, slot, ZERO)
+            put(winners, slot, -1)
+        for edge in range(indptr[row], indptr[row + 1]):
+            source = get(indices, edge)
+            v.prefetch(v.zeros(64), x, get(indices, min(edge + _AHEAD, final)) * width)
+            if get(present, edge) == 0:
+                continue
+            for column in range(width):
+                slot = row * width + column
+                value, best, winner = get(x, source * width + column), get(out, slot), get(winners, slot)
+                wins = (value > best) | (winner < 0)
+                put(out, slot, value if wins else best)
+                put(winners, slot, source if wins else winner)
+
+
+def route_to_winners(gradient: Tensor, winners: Tensor, num_sources: int) -> Tensor:
+    """The backward pass of `maximum`."""
+    rows, width = gradient.shape
+    out = empty(num_sources, width).zero_()
+    threads.run(
+        _route_columns, threads.even_ranges(width, 8 * rows, 32), reading(gradient), reading(winners), writing(out)
+    )
+    return out.to(gradient.dtype)
+
+
+@kernel
+def _route_columns(first: int, last: int, gradient: Any, winners: Any, out: Any) -> None:
+    rows, width = gradient.shape
+    for row in range(rows):
+        for column in range(first, last):
+            winner = get(winners, row * width + column)
+            if winner >= 0:
+                put(
+                    out,
+                    winner * width + column,
+                    get(out, winner * width + column) + get(gradient, row * width + column),
+                )

@@ -1,0 +1,41 @@
+"""Dense matrix products, through PyTorch's BLAS."""
+
+from functools import cache
+
+import torch
+from llvmlite import binding
+from torch import Tensor
+
+_ROWS_AT_ONCE = 4096
+
+
+@cache
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16 in hardware."""
+    features = binding.get_host_cpu_features()
+    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
+
+
+def is_native(dtype: torch.dtype) -> bool:
+    """Without the hardware, PyTorch's bfloat16 product is 10 to 100 times slower than widening blocks to float32."""
+    return dtype == torch.float32 or has_bfloat16()
+
+
+def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:
+    """out = x·weight, or out += x·weight. The weight is float32."""
+    if is_native(x.dtype):
+        out.addmm_(x, weight.to(x.dtype), beta=int(add))
+        return
+    for part, target in zip(x.split(_ROWS_AT_ONCE), out.split(_ROWS_AT_ONCE), strict=True):
+        product = part.float() @ weight
+        target.copy_(product.add_(target) if add else product)
+
+
+def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
+    """xᵀ·gradient, in float32."""
+    if is_native(x.dtype):
+        return (x.T @ gradient).float()
+    total = torch.zeros(x.shape[1], gradient.shape[1])
+    for part, change in zip(x.split(_ROWS_AT_ONCE), gradient.split(_ROWS_AT_ONCE), strict=True):
+        total.addmm_(part.T.float(), change.float())
+    return total

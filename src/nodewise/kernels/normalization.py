@@ -1,0 +1,147 @@
+"""Norm, activation and dropout in one pass: dropout(activate(x̂ · scale + shift)).
+
+x̂ is x, or each row of x standardised (layer norm). Batch norm folds its statistics into the scale and shift.
+The backward pass recomputes the activation and the dropout mask, so it needs the input alone.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from nodewise.kernels import threads
+from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.memory import empty, reading, writing
+from nodewise.kernels.scalars import ONE, ZERO, activate, activation_slope, draw, get, put, survives
+
+EPSILON = 1e-5
+_WORK_PER_ELEMENT = 4
+_ROWS_PER_SUM = 512  # Sums run in float32 over this many rows, and in float64 beyond.
+
+
+class Transform(NamedTuple):
+    """x̂ is `x - centre`, with each row then standardised if `by_row`. The arrays hold one float32 for each column."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    shift: np.ndarray
+    by_row: bool
+    slope: np.float32 | None
+    dropout: np.float32
+    seed: int
+
+
+def _ranges(x: Tensor) -> list[int]:
+    return threads.even_ranges(len(x), _WORK_PER_ELEMENT * x.shape[1])
+
+
+def _column_sums(function: Any, x: Tensor, *arguments: Any) -> np.ndarray:
+    """Run a kernel that adds two figures for each column, and return their totals."""
+
+    def over_range(first: int, last: int) -> np.ndarray:
+        total = np.zeros((2, x.shape[1]))
+        for start in range(first, last, _ROWS_PER_SUM):
+            sums = np.zeros(total.shape, np.float32)
+            function(start, min(start + _ROWS_PER_SUM, last), *arguments, sums[0], sums[1])
+            total += sums
+        return total
+
+    return np.sum(threads.run(over_range, _ranges(x)), axis=0)
+
+
+def column_moments(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and biased variance."""
+    origin = reading(x[:: max(1, len(x) // 16)].float().mean(0))  # Near the mean, so that the squares don't cancel.
+    mean, square = _column_sums(_add_moments, x, reading(x), origin) / len(x)
+    return (origin + mean).astype(np.float32), np.maximum(square - mean**2, 0).astype(np.float32)
+
+
+@kernel
+def _add_moments(first: int, last: int, x: Any, origin: Any, sums: Any, squares: Any) -> None:
+    width = x.shape[1]
+    for row in range(first, last):
+        for column in range(width):
+            value = get(x, row * width + column) - get(origin, column)
+            put(sums, column, get(sums, column) + value)
+            put(squares, column, get(squares, column) + value * value)
+
+
+def transform(x: Tensor, how: Transform) -> Tensor:
+    out = empty(*x.shape, dtype=x.dtype)
+    threads.run(_transform_rows, _ranges(x), reading(x), *how, writing(out))
+    return out
+
+
+@inline
+def _row_moments(x: Any, row: int, by_row: bool) -> tuple[Any, Any]:
+    """The mean and the inverse deviation that standardise a row."""
+    if not by_row:
+        return ZERO, ONE
+    width, mean, square = x.shape[1], ZERO, ZERO
+    for slot in range(row * width, (row + 1) * width):
+        mean += get(x, slot)
+    mean /= np.float32(width)
+    for slot in range(row * width, (row + 1) * width):
+        square += (get(x, slot) - mean) * (get(x, slot) - mean)
+    return mean, ONE / np.sqrt(square / np.float32(width) + np.float32(EPSILON))
+
+
+@kernel
+def _transform_rows(
+    first: int, last: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any,
+    seed: int, out: Any,
+) -> None:  # fmt: skip
+    width, kept = x.shape[1], ONE / (ONE - dropout)
+    for row in range(first, last):
+        mean, inverse = _row_moments(x, row, by_row)
+        key = draw(seed, row)
+        for column in range(width):
+            standard = (get(x, row * width + column) - get(centre, column) - mean) * inverse
+            value = activate(standard * get(scale, column) + get(shift, column), slope)
+            put(out, row * width + column, value * (kept if survives(key, column, dropout) else ZERO))
+
+
+def transform_backward(x: Tensor, how: Transform, gradient: Tensor) -> tuple[Tensor, np.ndarray]:
+    """The gradient of x, and those of the shift and the scale as two rows. The centre counts as a constant."""
+    out = empty(*x.shape, dtype=x.dtype)
+    return out, _column_sums(_backward_rows, x, reading(x), *how, reading(gradient), writing(out))
+
+
+@kernel
+def _backward_rows(
+    first: int, last: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any,
+    seed: int, gradient: Any, out: Any, shift_sums: Any, scale_sums: Any,
+) -> None:  # fmt: skip
+    width, kept = x.shape[1], ONE / (ONE - dropout)
+    for row in range(first, last):
+        mean, inverse = _row_moments(x, row, by_row)
+        key, total, along = draw(seed, row), ZERO, ZERO
+        for column in range(width):
+            standard = (get(x, row * width + column) - get(centre, column) - mean) * inverse
+            change = get(gradient, row * width + column) * (kept if survives(key, column, dropout) else ZERO)
+            change *= activation_slope(standard * get(scale, column) + get(shift, column), slope)
+            put(shift_sums, column, get(shift_sums, column) + change)
+            put(scale_sums, column, get(scale_sums, column) + change * standard)
+            change *= get(scale, column)
+            put(out, row * width + column, change)
+            total += change
+            along += change * standard
+        if by_row:
+            total, along = total / np.float32(width), along / np.float32(width)
+            for slot in range(row * width, (row + 1) * width):
+                put(out, slot, (get(out, slot) - total - (get(x, slot) - mean) * inverse * along) * inverse)
+
+
+def subtract_line(out: Tensor, x: Tensor, centre: np.ndarray, slope: np.ndarray, level: np.ndarray) -> None:
+    """out −= (x − centre) · slope + level: the part of batch norm's gradient that passes through its statistics."""
+    columns = (reading(values.astype(np.float32)) for values in (centre, slope, level))
+    threads.run(_subtract_rows, _ranges(x), reading(x), *columns, writing(out))
+
+
+@kernel
+def _subtract_rows(first: int, last: int, x: Any, centre: Any, slope: Any, level: Any, out: Any) -> None:
+    width = x.shape[1]
+    for row in range(first, last):
+        for column in range(width):
+            line = (get(x, row * width + column) - get(centre, column)) * get(slope, column) + get(level, column)
+            put(out, row * width + column, get(out, row * width + column) - line)

@@ -1,0 +1,67 @@
+"""Runs a serial kernel over ranges of rows, on as many threads as PyTorch uses.
+
+The threads are Python's, and the kernels release the interpreter's lock. Numba's own pool would overwrite PyTorch's
+thread count, kill forked workers and, on macOS, bring a second OpenMP runtime.
+Ranges depend on the job's size alone, so a kernel's result doesn't depend on the number of threads.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+Result = TypeVar("Result")
+
+_WORK_PER_RANGE = 2**21  # In simple operations: some ten times the cost of waking a thread.
+_MAX_RANGES = 128
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, as a fork copies the pool without its threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nodewise")
+
+
+def _count(work: int) -> int:
+    return min(_MAX_RANGES, 1 + work // _WORK_PER_RANGE)
+
+
+def even_ranges(rows: int, work_per_row: int, multiple: int = 1) -> list[int]:
+    """The bounds of ranges of equal length, a multiple of `multiple`."""
+    length = multiple * max(1, -(-rows // (multiple * _count(rows * work_per_row))))
+    return [*range(0, max(rows, 1), length), rows]
+
+
+def edge_ranges(indptr: np.ndarray, work_per_edge: int) -> list[int]:
+    """The bounds of ranges of rows with about equal numbers of edges."""
+    rows, edges = len(indptr) - 1, int(indptr[-1])
+    count = _count((edges + rows) * work_per_edge)
+    if count == 1:
+        return [0, rows]
+    return [0, *np.searchsorted(indptr, np.arange(1, count) * edges // count).tolist(), rows]
+
+
+def run(function: Callable[..., Result], bounds: list[int], *arguments: Any) -> list[Result]:
+    """Return `function(first, last, *arguments)` for each range between `bounds`, in order."""
+    if len(bounds) == 2:
+        return [function(*bounds, *arguments)]
+    pending = iter(list(enumerate(pairwise(bounds))))
+    results: list[Any] = [None] * (len(bounds) - 1)
+
+    def drain() -> None:
+        for index, (first, last) in pending:
+            results[index] = function(first, last, *arguments)
+
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(torch.get_num_threads(), len(results)) - 1)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results

@@ -1,0 +1,66 @@
+"""Scores of predicted probabilities, from 0 to 1. Labels are class numbers, or 0/1 rows for multi-label data."""
+
+import math
+
+import numpy as np
+
+from nodewise.errors import InputError
+
+_Z_95 = 1.959964
+_RESAMPLES = 200
+
+
+def resolve_metric(metric: str, multilabel: bool) -> str:
+    return metric if metric != "auto" else "micro_f1" if multilabel else "accuracy"
+
+
+def decide(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The predicted class of each node or, for multi-label data, whether it has each label."""
+    return probabilities > 0.5 if multilabel else probabilities.argmax(1)
+
+
+def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """Multi-label accuracy is the share of nodes with every label right.
+
+    `roc_auc` and `average_precision` rank the second of two classes. With more classes, or with multi-label data,
+    they are the mean over the columns that have both positive and negative nodes.
+    """
+    multilabel = labels.ndim == 2
+    if metric == "accuracy" or (metric == "micro_f1" and not multilabel):
+        return float((decide(probabilities, multilabel) == labels).reshape(len(labels), -1).all(1).mean())
+    import sklearn.metrics  # It takes a second to import.
+
+    if metric in ("macro_f1", "micro_f1"):
+        predicted = decide(probabilities, multilabel)
+        return float(sklearn.metrics.f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
+    truth = labels if multilabel else labels[:, None] == np.arange(probabilities.shape[1])
+    columns = np.flatnonzero(truth.any(0) & ~truth.all(0))
+    if not columns.size:
+        raise InputError(
+            f"{metric} needs held-out nodes of at least two classes. Label more, or use --metric accuracy."
+        )
+    if not multilabel and probabilities.shape[1] == 2:
+        columns = columns[1:]
+    rank = sklearn.metrics.roc_auc_score if metric == "roc_auc" else sklearn.metrics.average_precision_score
+    return float(np.mean([rank(truth[:, column], probabilities[:, column]) for column in columns]))
+
+
+def proportion_interval(successes: float, trials: float) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    centre = (successes + _Z_95**2 / 2) / (trials + _Z_95**2)
+    half = _Z_95 * math.sqrt(successes * (trials - successes) / trials + _Z_95**2 / 4) / (trials + _Z_95**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def score_interval(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> tuple[float, float]:
+    """A 95% interval over the choice of scored nodes: Wilson's for accuracy, else a bootstrap within each class."""
+    count = len(labels)
+    if metric == "accuracy" or (metric == "micro_f1" and labels.ndim == 1):
+        return proportion_interval(score(metric, labels, probabilities) * count, count)
+    generator = np.random.default_rng(0)
+    # Multi-label nodes are grouped by their most evenly split label, so that every resample can be ranked.
+    strata = labels if labels.ndim == 1 else labels[:, labels.std(0).argmax()]
+    groups = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    draws = (np.concatenate([generator.choice(group, len(group)) for group in groups]) for _ in range(_RESAMPLES))
+    low, high = np.quantile([score(metric, labels[rows], probabilities[rows]) for rows in draws], [0.025, 0.975])
+    return float(low), float(high)

@@ -1,0 +1,82 @@
+"""The fitted model that users hold."""
+
+from __future__ import annotations
+
+import logging
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import nn
+
+from nodewise import io
+from nodewise.dataset import Dataset
+from nodewise.errors import InputError
+from nodewise.evaluation.holdout import Score
+from nodewise.pipeline import output, store
+from nodewise.pipeline.predictor import Predictor
+from nodewise.pipeline.table import prediction_table
+from nodewise.recipes import Recipe
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted recipe, with the graph, features and known labels that it predicts from. `nodewise.fit` makes one."""
+
+    predictor: Predictor
+    data: Dataset
+    score: Score | None
+    """The held-out score; None if there were too few labels for one."""
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.recipe.name} on {self.data.graph.num_nodes:,} nodes. {self.score or 'Unscored.'}>"
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.predictor.recipe
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        return self.data.classes
+
+    def predict(self, nodes: Any = None, edges: Any = None, features: Any = None) -> pd.DataFrame:
+        """A row for each node of `nodes` or, without them, of the whole graph.
+
+        New nodes, edges and labels are attached to the stored graph for this call. The model doesn't change.
+        """
+        data, rows = self.data, None
+        if any(given is not None for given in (nodes, edges, features)):
+            data, rows = io.extend(self.data, nodes=nodes, edges=edges, features=features)
+            for note in data.notes:
+                logging.getLogger("nodewise").info(note)
+        rows = np.arange(data.graph.num_nodes) if nodes is None or rows is None else rows
+        distinct, places = np.unique(rows, return_inverse=True)
+        probabilities = self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), distinct)
+        return prediction_table(data, rows, probabilities[places])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model, its recipe and its predictions to a folder that is new, empty or an earlier result."""
+        output.check_folder(Path(folder))
+        extras = {"score": self.score and asdict(self.score)}
+        writers: dict[str, output.Writer] = {
+            output.MODEL_FILE: lambda path: store.save(path, self.predictor, self.data, extras),
+            output.RECIPE_FILE: lambda path: path.write_text(self.recipe.to_toml(), encoding="utf-8"),
+            output.PREDICTIONS_FILE: lambda path: output.write_table(self.predict(), path),
+        }
+        output.write_files(Path(folder), writers)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], module: nn.Module | None = None) -> Model:
+        """Read what `save` wrote. A model fitted on your own network needs a `module` of the same shape."""
+        # The `model` folder inside a result will do as well.
+        paths = Path(folder) / output.MODEL_FILE, Path(folder) / Path(output.MODEL_FILE).name
+        path = next((each for each in paths if each.is_file()), None)
+        if path is None:
+            raise InputError(f"{folder} holds no saved model. Give the folder that `nodewise fit --out` wrote.")
+        predictor, data, extras = store.load(path, module)
+        return cls(predictor, data, extras["score"] and Score(**extras["score"]))

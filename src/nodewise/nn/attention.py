@@ -1,0 +1,71 @@
+"""Graph attention."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from nodewise import ops
+from nodewise.graph import Graph
+from nodewise.nn.layer import GraphLayer
+
+
+class GATConv(GraphLayer):
+    """x′_i = Σ_j α_ij z_j + W₁ x_i + b, with z = W₀ x (Veličković et al. 2018). Heads are concatenated.
+
+    α_ij is the softmax over i's sources and i itself of LeakyReLU(a_src·z_j + a_dst·z_i) + log w_ij.
+    If `normalized`, z_j is divided by √d_j and the sum multiplied by √d_i (Bag of Tricks, Wang et al. 2021),
+    so that uniform attention gives `GCNConv`.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        width: int,
+        heads: int = 1,
+        *,
+        destination_term: bool = True,
+        normalized: bool = False,
+        skip: bool = False,
+        bias: bool = True,
+        directed: bool = False,
+        edge_dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(inputs, width * heads, skip=skip, bias=bias, directed=directed)
+        self.heads, self.normalized = heads, normalized
+        self.edge_dropout, self.attention_dropout = edge_dropout, attention_dropout
+        for weight in (self.weight, self.reverse_weight, self.skip):
+            if weight is not None:
+                nn.init.xavier_normal_(weight, gain=math.sqrt(2))
+        # The shape is (directions, source and destination, heads, width), at Xavier's deviation for the last two.
+        shape = 1 + directed, 1 + destination_term, heads, width
+        self.attention = nn.Parameter(torch.randn(shape) * 2 / math.sqrt((heads + 1) * width))
+
+    def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
+        weights = self.direction_weights
+        # a·(W₀x) = (W₀ᵀa)·x, so the scores are a few more columns of the one product, and need no z.
+        scorers = [
+            (weight.unflatten(1, (1, self.heads, -1)) * vectors).sum(-1).flatten(1)
+            for weight, vectors in zip(weights, self.attention, strict=True)
+        ]
+        first = weights if self.projects_first(graph, x, self.heads) else []
+        products, out = self.project_with_skip(graph, x, [*first, *scorers])
+        looped = (direction.with_self_loops for direction in graph.directions)
+        edges = [
+            (each, self._attend(each, scores)) for each, scores in zip(looped, products[len(first) :], strict=True)
+        ]
+        return self.sum_messages(x, products[: len(first)], edges, out, self.heads)
+
+    def _attend(self, graph: Graph, scores: Tensor) -> Tensor:
+        by_source, *by_destination = scores.float().split(self.heads, 1)
+        if self.normalized:
+            by_source = by_source * torch.from_numpy(graph.out_degree).rsqrt()[:, None]
+        return ops.attention_coefficients(
+            graph,
+            by_source=by_source,
+            by_destination=by_destination[0][: graph.num_nodes] if by_destination else None,
+            normalized=self.normalized,
+            edge_dropout=self.edge_dropout if self.training else 0,
+            dropout=self.attention_dropout if self.training else 0,
+        )

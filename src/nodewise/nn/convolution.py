@@ -1,0 +1,100 @@
+"""Layers whose edge coefficients are fixed by the graph."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from nodewise import ops
+from nodewise.errors import InputError
+from nodewise.graph import Graph
+from nodewise.nn.layer import GraphLayer, glorot
+
+
+class Linear(nn.Module):
+    """x′ = x·W + b for the graph's destinations. It reads no edges, and is the layer of an MLP."""
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = glorot(inputs, outputs)
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, graph: Graph, x: Any) -> Tensor:
+        (out,) = ops.project(ops.as_features(x), [self.weight], [graph.num_nodes])
+        return out if self.bias is None else out.add_(self.bias)
+
+
+class _FixedConv(GraphLayer):
+    edge_dropout: float
+
+    def matrix(self, direction: Graph) -> Graph:
+        """The graph whose weights are the layer's coefficients."""
+        raise NotImplementedError
+
+    def surviving(self, matrix: Graph) -> Tensor | None:
+        """The coefficients after edge dropout, scaled to keep their mean; None if no edge is dropped."""
+        if not (self.training and self.edge_dropout):
+            return None
+        return ops.to_dense(ops.dropout(torch.tensor(matrix.values)[None], self.edge_dropout)).T
+
+    def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
+        products, out = self.project_with_skip(
+            graph, x, self.direction_weights if self.projects_first(graph, x) else []
+        )
+        edges = [(matrix, self.surviving(matrix)) for matrix in map(self.matrix, graph.directions)]
+        return self.sum_messages(x, products, edges, out)
+
+
+class GCNConv(_FixedConv):
+    """X′ = S̃ X W₀ + X W₁ + b, with S̃ = D̃^-½ (A + I) D̃^-½ (Kipf and Welling 2017).
+
+    The linear skip W₁ is from Bag of Tricks (Wang et al. 2021).
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        skip: bool = False,
+        bias: bool = True,
+        directed: bool = False,
+        edge_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(inputs, outputs, skip=skip, bias=bias, directed=directed)
+        self.edge_dropout = edge_dropout
+
+    def matrix(self, direction: Graph) -> Graph:
+        return direction.with_self_loops.normalized("symmetric")
+
+
+class SAGEConv(_FixedConv):
+    """x′_i = W₀ · (mean, sum or maximum of x_j over the neighbours j) + W₁ x_i + b (Hamilton et al. 2017)."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        aggregator: Literal["mean", "sum", "max"] = "mean",
+        skip: bool = True,
+        bias: bool = True,
+        directed: bool = False,
+        edge_dropout: float = 0.0,
+    ) -> None:
+        if aggregator not in ("mean", "sum", "max"):
+            raise InputError(f"The aggregator must be mean, sum or max, not {aggregator!r}.")
+        super().__init__(inputs, outputs, skip=skip, bias=bias, directed=directed)
+        self.aggregator, self.edge_dropout = aggregator, edge_dropout
+
+    def matrix(self, direction: Graph) -> Graph:
+        return direction.normalized("row") if self.aggregator == "mean" else direction
+
+    def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
+        if self.aggregator != "max":
+            return super().convolve(graph, x)
+        _, out = self.project_with_skip(graph, x, [])
+        for direction, weight in zip(graph.directions, self.direction_weights, strict=True):
+            pooled = ops.aggregate_max(direction, ops.to_dense(x), self.surviving(direction))
+            out = ops.project_heads(pooled, weight, into=out)
+        return out

@@ -1,0 +1,76 @@
+"""What the graph layers share: weights for each direction, a skip, a bias, and the order of their two steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nodewise import ops
+from nodewise.errors import InputError
+from nodewise.graph import Graph
+
+_GATHER_COST = 12  # Reading one number from a neighbour takes as long as this many multiply-adds of a product.
+
+
+class GraphLayer(nn.Module):
+    """x′ = Σ over directions of (aggregate of x)·W₀ + x·W₁ + b. Weights have the shape (inputs, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, *, skip: bool, bias: bool, directed: bool) -> None:
+        super().__init__()
+        self.inputs, self.outputs, self.directed = inputs, outputs, directed
+        self.weight = glorot(inputs, outputs)
+        self.reverse_weight = glorot(inputs, outputs) if directed else None
+        self.skip = glorot(inputs, outputs) if skip else None
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def extra_repr(self) -> str:
+        return f"{self.inputs}, {self.outputs}"
+
+    def forward(self, graph: Graph, x: Any) -> Tensor:
+        """From x of shape (sources, inputs), dense or sparse, compute the (destinations, outputs) result."""
+        x = ops.as_features(x)
+        if tuple(x.shape) != (graph.num_sources, self.inputs):
+            raise InputError(f"x must have the shape ({graph.num_sources}, {self.inputs}), not {tuple(x.shape)}.")
+        if graph.directed != self.directed:
+            raise InputError(f"This graph needs a layer made with directed={graph.directed}.")
+        out = self.convolve(graph, x)
+        return out if self.bias is None else out.add_(self.bias)
+
+    def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def direction_weights(self) -> list[Tensor]:
+        return [self.weight] if self.reverse_weight is None else [self.weight, self.reverse_weight]
+
+    def project_with_skip(self, graph: Graph, x: ops.Features, weights: Sequence[Tensor]) -> tuple[list[Tensor], Any]:
+        """The sources' products with `weights`, and the destinations' with the skip, or None without one."""
+        if self.skip is None:
+            return ops.project(x, weights) if weights else [], None
+        *products, skipped = ops.project(x, [*weights, self.skip], [x.shape[0]] * len(weights) + [graph.num_nodes])
+        return products, skipped
+
+    def sum_messages(
+        self, x: ops.Features, products: Sequence[Tensor], edges: Sequence[Any], out: Any, heads: int = 1
+    ) -> Tensor:
+        """Add each direction's aggregate to `out`, given its (graph, coefficients) and x·W₀ if that came first."""
+        for index, (direction, coefficients) in enumerate(edges):
+            if products:
+                out = ops.aggregate(direction, products[index], coefficients, into=out)
+            else:
+                gathered = ops.aggregate(direction, ops.to_dense(x), coefficients, shared=True)
+                out = ops.project_heads(gathered, self.direction_weights[index], heads, into=out)
+        return out
+
+    def projects_first(self, graph: Graph, x: ops.Features, heads: int = 1) -> bool:
+        """Whether aggregating x·W₀ costs less than multiplying the aggregate of x."""
+        if not isinstance(x, Tensor | ops.Rectified):
+            return True
+        entries = (graph.num_entries + graph.num_nodes) * _GATHER_COST
+        projecting = graph.num_sources * self.inputs * ops.projection_cost(x, [self.outputs]) + entries * self.outputs
+        return projecting < graph.num_nodes * self.inputs * self.outputs + entries * self.inputs * heads
+
+
+def glorot(inputs: int, outputs: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))

@@ -1,0 +1,30 @@
+"""Losses. Each takes logits of shape (nodes, classes), with class numbers or, for multi-label data, 0/1 rows."""
+
+import math
+
+from torch import Tensor
+from torch.nn import functional
+
+LOGE_EPSILON = 1 - math.log(2)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """c: the cross-entropy of each node or, for multi-label data, the binary cross-entropy of each label."""
+    if labels.ndim == 2:
+        return functional.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none")
+    return functional.cross_entropy(logits.float(), labels, reduction="none")
+
+
+def logistic_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean of c."""
+    return cross_entropy(logits, labels).mean()
+
+
+def loge_loss(logits: Tensor, labels: Tensor, epsilon: float = LOGE_EPSILON) -> Tensor:
+    """The mean of log(ε + c) − log ε, which gives outliers less weight (Bag of Tricks, Wang et al. 2021)."""
+    return (cross_entropy(logits, labels) / epsilon).log1p().mean()
+
+
+def savage_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean of (1 − e^−c)², which is bounded (Masnadi-Shirazi and Vasconcelos 2008)."""
+    return (-cross_entropy(logits, labels)).expm1().square().mean()

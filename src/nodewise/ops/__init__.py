@@ -1,0 +1,27 @@
+"""Differentiable operations on graphs and features. Autograd is written here, once, over the kernels."""
+
+from nodewise.ops.aggregation import aggregate, aggregate_max, edge_dots
+from nodewise.ops.attention import attention_coefficients
+from nodewise.ops.normalization import BatchStatistics, dropout, norm_activate_dropout
+from nodewise.ops.operands import Columns, Features, Rectified, SparseRows, as_features, join_columns, to_dense
+from nodewise.ops.projection import project, project_heads, projection_cost
+
+__all__ = [
+    "BatchStatistics",
+    "Columns",
+    "Features",
+    "Rectified",
+    "SparseRows",
+    "aggregate",
+    "aggregate_max",
+    "as_features",
+    "attention_coefficients",
+    "dropout",
+    "edge_dots",
+    "join_columns",
+    "norm_activate_dropout",
+    "project",
+    "project_heads",
+    "projection_cost",
+    "to_dense",
+]

@@ -1,0 +1,119 @@
+"""Features times weights, for every form of features. Weights are float32, of shape (inputs, outputs)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nodewise.errors import InputError
+from nodewise.kernels import dense, rectified
+from nodewise.kernels.memory import empty
+from nodewise.ops.aggregation import aggregate
+from nodewise.ops.checks import check_matrix, check_target
+from nodewise.ops.operands import Columns, Features, Rectified, SparseRows, to_dense
+
+# Measured costs of skipping zeros, in multiply-adds of a dense product.
+_LISTING_COST = 60  # For each element.
+_NONZERO_COST = 1.4  # For each non-zero and output column.
+_MIN_ELEMENTS = 2**17
+
+
+def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None = None) -> list[Tensor]:
+    """x[:n]·W for each weight W and row count n. One call for them all reads x once, and makes one gradient for it."""
+    rows = [x.shape[0]] * len(weights) if rows is None else rows
+    for weight, count in zip(weights, rows, strict=True):
+        if weight.shape[0] != x.shape[1] or count > x.shape[0]:
+            raise InputError(f"The layer takes {weight.shape[0]} columns for {count:,} nodes; x is {tuple(x.shape)}.")
+    if isinstance(x, Columns):
+        pieces = zip(*(weight.split([part.shape[1] for part in x.parts]) for weight in weights), strict=True)
+        by_part = [project(part, piece, rows) for part, piece in zip(x.parts, pieces, strict=True)]
+        return [sum(terms[1:], terms[0]) for terms in zip(*by_part, strict=True)]
+    if isinstance(x, SparseRows):
+        tops = (x.first_rows(count) for count in rows)
+        return [aggregate(top.pattern, each.to(x.dtype), top.values) for top, each in zip(tops, weights, strict=True)]
+    check_matrix(to_dense(x), "x")
+    widths = [weight.shape[1] for weight in weights]
+    function = _SkippingProducts if projection_cost(x, widths) < sum(widths) else _DenseProducts
+    return list(function.apply(to_dense(x), rows, *weights))
+
+
+def projection_cost(x: Features, widths: Sequence[int]) -> float:
+    """What `project` spends on one element of a dense x, in multiply-adds."""
+    if not isinstance(x, Rectified) or x.tensor.numel() < _MIN_ELEMENTS:
+        return sum(widths)
+    if x.dtype == torch.bfloat16 and dense.has_bfloat16():
+        return sum(widths)
+    padded = sum(-(-width // rectified.LANES) * rectified.LANES for width in widths)
+    return min(sum(widths), _LISTING_COST + _NONZERO_COST * x.density * padded)
+
+
+class _DenseProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rows: Sequence[int], *weights: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(x, *weights)
+        outs = tuple(empty(count, each.shape[1], dtype=x.dtype) for each, count in zip(weights, rows, strict=True))
+        for weight, out in zip(weights, outs, strict=True):
+            dense.multiply(x[: len(out)], weight, out, add=False)
+        return outs
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, *weights), by_x = ctx.saved_tensors, None
+        if ctx.needs_input_grad[0]:
+            by_x = empty(*x.shape, dtype=x.dtype)
+            by_x[len(gradients[0]) :] = 0
+            for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
+                dense.multiply(gradient, weight.T, by_x[: len(gradient)], add=index > 0)
+        return by_x, None, *(dense.weight_gradient(x[: len(gradient)], gradient) for gradient in gradients)
+
+
+class _SkippingProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rows: Sequence[int], *weights: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(x, *weights)
+        return tuple(rectified.multiply(x, weights, rows))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        x, *weights = ctx.saved_tensors
+        by_x = rectified.input_gradient(x, gradients, weights) if ctx.needs_input_grad[0] else None
+        return by_x, None, *rectified.weight_gradients(x, gradients)
+
+
+def project_heads(x: Tensor, weight: Tensor, heads: int = 1, into: Tensor | None = None) -> Tensor:
+    """Multiply each head's run of x's columns by its run of the weight's. The result is added to `into`, in place."""
+    check_matrix(x, "x", columns=heads * weight.shape[0])
+    if into is not None:
+        check_target(into, len(x), weight.shape[1], x.dtype)
+    return _HeadProducts.apply(into, x, weight, heads)
+
+
+class _HeadProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, into: Tensor | None, x: Tensor, weight: Tensor, heads: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.heads = heads
+        if into is not None:
+            ctx.mark_dirty(into)
+        out = empty(len(x), weight.shape[1], dtype=x.dtype) if into is None else into
+        for part, piece, target in _by_head(heads, x, weight, out):
+            dense.multiply(part, piece, target, add=into is not None)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), by_x = ctx.saved_tensors, None
+        if ctx.needs_input_grad[1]:
+            by_x = empty(*x.shape, dtype=x.dtype)
+            for change, piece, target in _by_head(ctx.heads, gradient, weight, by_x):
+                dense.multiply(change, piece.T, target, add=False)
+        by_weight = torch.cat([dense.weight_gradient(*pair) for pair in _by_head(ctx.heads, x, gradient)], 1)
+        return gradient if ctx.needs_input_grad[0] else None, by_x, by_weight, None
+
+
+def _by_head(heads: int, *matrices: Tensor) -> Any:
+    return zip(*(matrix.detach().tensor_split(heads, 1) for matrix in matrices), strict=True)

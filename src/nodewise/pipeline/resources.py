@@ -1,0 +1,55 @@
+"""Chooses the device, the precision and the threads for a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from nodewise.errors import InputError
+from nodewise.graph import Graph
+from nodewise.kernels.dense import has_bfloat16
+from nodewise.recipes import Recipe
+
+# Sizes are in elements of one hidden layer.
+_BFLOAT16_FROM = 2**21  # Smaller layers sit in the cache, where conversions cost more than they save.
+_THREADS_FROM = 2**19  # Smaller layers are done before a second thread wakes.
+
+
+def resolve_device(device: str) -> str:
+    if device not in ("auto", "cpu"):
+        raise InputError(f"The device '{device}' is not available: nodewise runs on the CPU. Use --device cpu.")
+    return "cpu"
+
+
+def _layer_size(recipe: Recipe, graph: Graph) -> int:
+    return graph.num_nodes * recipe.model.width * recipe.model.heads
+
+
+def resolve_precision(recipe: Recipe, graph: Graph) -> str:
+    precision = recipe.training.precision
+    if recipe.model.kind == "custom":
+        if precision == "bfloat16":
+            raise InputError("Your own module is given float32 features. Leave the precision at auto.")
+        return "float32"
+    if precision != "auto":
+        return precision
+    return "bfloat16" if has_bfloat16() and _layer_size(recipe, graph) >= _BFLOAT16_FROM else "float32"
+
+
+def useful_threads(recipe: Recipe, graph: Graph) -> int | None:
+    """1 for a job too small to share out, else None."""
+    small = max(_layer_size(recipe, graph), 8 * graph.num_entries) < _THREADS_FROM
+    return 1 if small and recipe.model.kind != "custom" else None
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Set the threads of PyTorch and of the kernels for a while. None leaves them as they are."""
+    if count is not None and count < 1:
+        raise InputError(f"--threads must be at least 1, not {count}.")
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

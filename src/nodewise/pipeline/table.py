@@ -1,0 +1,63 @@
+"""Predictions as a table, under the user's ids and class names."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from nodewise import metrics
+from nodewise.dataset import Dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LABEL_SEPARATOR = ";"
+
+
+def prediction_table(data: Dataset, nodes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+    """One row for each of `nodes`. A known label is certain: it is the prediction, with probability 1."""
+    import pandas as pd
+
+    known = np.isin(nodes, data.labelled)
+    probabilities = probabilities.copy()
+    probabilities[known] = data.labels_of(nodes[known]).indicators(len(data.classes))
+    predicted = pd.Series(_names(metrics.decide(probabilities, data.multilabel), data.classes)).convert_dtypes()
+    # For multi-label data, the confidence is that of the least certain label.
+    confidence = np.maximum(probabilities, 1 - probabilities).min(1) if data.multilabel else probabilities.max(1)
+    head = {
+        "id": data.ids[nodes],
+        "prediction": predicted,
+        "confidence": confidence,
+        "known_label": predicted.where(known),
+    }
+    return pd.concat(
+        [
+            pd.DataFrame(head),
+            pd.DataFrame(probabilities, columns=[f"p_{name}" for name in data.classes]),
+            pd.DataFrame(_labelled_neighbours(data, nodes), columns=[f"neighbours_{name}" for name in data.classes]),
+            pd.DataFrame({"no_label_reaches": ~_reached(data)[nodes]}),
+        ],
+        axis=1,
+    )
+
+
+def _names(decisions: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
+    names = np.array(classes, dtype=object)
+    if decisions.ndim == 1:
+        return names[decisions]
+    return np.array([LABEL_SEPARATOR.join(map(str, names[row])) for row in decisions], dtype=object)
+
+
+def _labelled_neighbours(data: Dataset, nodes: np.ndarray) -> np.ndarray:
+    """How many of each node's neighbours are known to be of each class."""
+    labelled = data.labelled
+    links = data.graph.undirected.to_scipy()[nodes][:, labelled].sign()
+    return (links @ data.labels_of(labelled).indicators(len(data.classes))).astype(np.int32)
+
+
+def _reached(data: Dataset) -> np.ndarray:
+    """Whether each node's connected component holds a known label."""
+    _, component = connected_components(data.graph.to_scipy(), directed=False)
+    return np.isin(component, component[data.labelled])
