@@ -1,0 +1,102 @@
+"""The iteration Z ← α S Z + (1 − α) Z⁰, and the checks on what goes into it."""
+
+from numbers import Integral, Real
+from typing import get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from nodewise.dataset import Labels
+from nodewise.errors import InputError
+from nodewise.graph import Graph, Normalization
+from nodewise.kernels.aggregation import weighted_sum
+from nodewise.kernels.memory import empty
+
+NORMALIZATIONS: tuple[Normalization, ...] = get_args(Normalization)
+
+
+def diffuse(
+    graph: Graph,
+    start: np.ndarray,
+    alpha: float,
+    normalization: Normalization,
+    steps: int,
+    *,
+    clip: bool = False,
+    held: np.ndarray | None = None,
+) -> np.ndarray:
+    """Iterate from Z⁰ = `start`. The nodes in `held` keep their rows. `clip` caps every step but the last at 1."""
+    matrix = graph.undirected.normalized(normalization)
+    indptr, indices, weights = matrix.indptr, matrix.indices, matrix.values * np.float32(alpha)
+    current, following, restart = (empty(*start.shape) for _ in range(3))
+    current.numpy()[:] = start
+    torch.mul(current, 1 - alpha, out=restart)
+    if held is not None:
+        # A row with no edges and a full restart never changes, and costs nothing.
+        restart.numpy()[held] = start[held]
+        free = np.ones(graph.num_nodes, bool)
+        free[held] = False
+        kept = np.repeat(free, np.diff(indptr))
+        indptr, indices, weights = np.append(0, np.cumsum(np.diff(indptr) * free)), indices[kept], weights[kept]
+        indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
+    for step in range(steps):
+        if clip and step:
+            current.clamp_(max=1)
+        # NumPy copies, because PyTorch's threads would go on spinning beside the kernel's.
+        np.copyto(following.numpy(), restart.numpy())
+        weighted_sum(indptr, indices, weights[:, None], current, following)
+        current, following = following, current
+    return current.numpy()
+
+
+def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:
+    """Clip at 0 and normalise the rows, in place. A row with no mass takes `fallback`.
+
+    Multi-label scores end in a column of what a label that every source has would score: see `with_mass`.
+    """
+    np.maximum(scores, 0, out=scores)
+    scores, mass = (scores[:, :-1], scores[:, -1:]) if multilabel else (scores, scores.sum(1, keepdims=True))
+    scores /= np.where(mass > 0, mass, 1)
+    np.copyto(scores, fallback, where=mass == 0)
+    return np.minimum(scores, 1) if multilabel else scores
+
+
+def with_mass(rows: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Multi-label rows don't sum to 1, so a column of ones travels with them to normalise by."""
+    return np.column_stack([rows, np.ones(len(rows), np.float32)]) if multilabel else rows
+
+
+def check_settings(alpha: float, normalization: str, steps: int) -> None:
+    if not isinstance(alpha, Real) or not 0 <= alpha <= 1:
+        raise InputError(f"Propagation needs an alpha from 0 to 1, not {alpha!r}.")
+    if normalization not in NORMALIZATIONS:
+        raise InputError(f"There is no normalization {normalization!r}. Choose from {', '.join(NORMALIZATIONS)}.")
+    if not isinstance(steps, Integral) or steps < 1:
+        raise InputError(f"Propagation needs a whole number of steps, at least 1, not {steps!r}.")
+
+
+def checked_labels(graph: Graph, nodes: ArrayLike, labels: ArrayLike, num_classes: int | None) -> tuple[Labels, int]:
+    """The labels of `nodes` (numbers, or a mask over all nodes), and the number of classes."""
+    numbers, values = np.asarray(nodes), np.asarray(labels)
+    if graph.num_nodes != graph.num_sources:
+        raise InputError("Labels can't spread over a rectangular graph. Pass the whole graph.")
+    if numbers.dtype == bool and numbers.shape == (graph.num_nodes,):
+        numbers = np.flatnonzero(numbers)
+    if not numbers.size:
+        raise InputError("There are no labelled nodes. Label at least one.")
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= graph.num_nodes:
+        raise InputError(f"Give the labelled nodes as numbers from 0 to {graph.num_nodes - 1}, or as a mask.")
+    if (counts := np.bincount(numbers)).max() > 1:
+        raise InputError(f"Node {counts.argmax()} is labelled more than once. List each node once.")
+    if values.ndim not in (1, 2) or len(values) != len(numbers):
+        raise InputError(f"There are {len(numbers):,} nodes and labels of shape {values.shape}; give one label a node.")
+    if values.ndim == 2:
+        if num_classes not in (None, values.shape[1]) or ((values != 0) & (values != 1)).any():
+            raise InputError(f"Multi-label rows must hold {num_classes or values.shape[1]} values, each 0 or 1.")
+        return Labels(numbers, values), values.shape[1]
+    if values.dtype.kind not in "biu" or values.min() < 0:
+        raise InputError("Labels must be class numbers from 0. Leave unlabelled nodes out.")
+    if num_classes is not None and values.max() >= num_classes:
+        raise InputError(f"There is a label {values.max()}, but only {num_classes} classes. Number them from 0.")
+    return Labels(numbers, values.astype(np.int64)), num_classes or int(values.max()) + 1
