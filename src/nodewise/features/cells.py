@@ -6,6 +6,8 @@ A column is an Arrow array, in which text is trimmed and a blank is null. A cell
 from __future__ import annotations
 
 import re
+import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -40,6 +42,16 @@ def text(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string())
 
 
+def composed(cells: pa.Array) -> pa.Array:
+    """Text in which a letter with an accent has one spelling, whichever system typed it."""
+    cells = text(cells)
+    if pc.all(pc.string_is_ascii(cells)).as_py() is not False:
+        return cells
+    distinct = pc.unique(cells).drop_null()
+    spellings = pa.array([unicodedata.normalize("NFC", value) for value in distinct.to_pylist()])
+    return spellings.take(pc.index_in(cells, distinct))
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     blank = pc.equal(pc.binary_length(cells), 0)
@@ -58,10 +70,14 @@ def positions(cells: pa.Array, values: pa.Array) -> np.ndarray:
 def without_missing(cells: pa.Array) -> pa.Array:
     if cells.type != pa.string():
         return cells
-    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
+    missing = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
+    return pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    if len(cells) > 10_000 and len(pc.unique(text(cells[:1000]))) < 500:  # Match each repeated value once.
+        encoded = text(cells).dictionary_encode()
+        return flags(pc.match_substring_regex(encoded.dictionary, pattern).take(encoded.indices))
     return flags(pc.match_substring_regex(text(cells), pattern))
 
 
@@ -70,8 +86,15 @@ def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
     if is_numeric(cells):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     cells = text(cells)
-    if decimal == "." and pc.all(pc.match_substring_regex(cells, r"^-?\d+(\.\d+)?$")).as_py():
-        return numbers(cells.cast(pa.float64()))
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            cells[:100].cast(pa.float64())  # A cast is slow to fail, so a few cells go first.
+            return numbers(cells.cast(pa.float64()))
+    distinct = pc.unique(cells)
+    return np.append(_written_numbers(distinct, decimal), np.nan)[positions(cells, distinct)]
+
+
+def _written_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     point, group = re.escape(decimal), rf"[{',' if decimal == '.' else '.'}'\x{{2019}}\p{{Zs}}]"
     for pattern, replacement in ((r"\p{Zs}*[\p{Sc}%]\p{Zs}*", ""), (r"^\((.*)\)$|^−(.*)|(.*\d)-$", r"-\1\2\3")):
         cells = pc.replace_substring_regex(cells, pattern, replacement)
@@ -83,9 +106,12 @@ def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
 
 def decimal_marks(cells: pa.Array) -> str:
     """The marks that fit the column best: "." or ",", both if they give different numbers, or "" if it is all one."""
-    if is_numeric(cells) or not matches(cells, "[.,]").any():
+    if is_numeric(cells) or not any(pc.any(pc.match_substring(text(cells), mark)).as_py() for mark in ".,"):
         return ""
-    by_point, by_comma = (np.count_nonzero(~np.isnan(numbers(cells, mark))) for mark in ".,")
+    by_point = np.count_nonzero(~np.isnan(numbers(cells)))
+    if by_point == len(cells) - cells.null_count and matches(cells[:100], r"\.\d\d?$|\.\d{4}").any():
+        return "."
+    by_comma = np.count_nonzero(~np.isnan(numbers(cells, ",")))
     return ".," if by_point == by_comma else "." if by_point > by_comma else ","
 
 
@@ -146,7 +172,7 @@ def items(cells: pa.Array, separators: str) -> tuple[np.ndarray, pa.Array]:
 def tags(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Items joined by `;` or `|`, or else by commas, which names themselves may hold."""
     rows, values = items(cells, "[;|]" if matches(cells, "[;|]").any() else ",")
-    return rows, text(values)
+    return rows, composed(values)
 
 
 def vector_items(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:

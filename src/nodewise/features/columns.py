@@ -137,8 +137,9 @@ def _encode_vector(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities
 
 
 def _commonest(values: pa.Array, most: int, min_count: int) -> dict[str, int]:
-    counts = pa.Table.from_struct_array(pc.value_counts(values.drop_null()))
-    counts = counts.filter(pc.field("counts") >= min_count).sort_by([("counts", "descending"), ("values", "ascending")])
+    counts = pa.Table.from_struct_array(pc.value_counts(values.drop_null())).combine_chunks()
+    counts = counts.filter(pc.greater_equal(counts["counts"], min_count))
+    counts = counts.sort_by([("counts", "descending"), ("values", "ascending")])
     return dict(sorted(zip(*counts[:most].to_pydict().values(), strict=True)))
 
 
@@ -150,15 +151,15 @@ def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -
 
 
 def _fit_category(column: pa.Array, _: str | None) -> Encoder:
-    distinct = pc.count_distinct(column).as_py()
-    values = list(_commonest(parse.text(column), MAX_CATEGORIES, min_count=1 if distinct <= 32 else 2))
+    distinct = pc.count_distinct(parse.composed(column)).as_py()
+    values = list(_commonest(parse.composed(column), MAX_CATEGORIES, min_count=1 if distinct <= 32 else 2))
     return {"values": values, "flag": column.null_count > 0, "rare": len(values) < distinct}
 
 
 def _encode_category(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities]:
     """A column for each common value, one for blanks, and one that the rare values share."""
     places, width = (
-        parse.positions(parse.text(column), pa.array(encoder["values"], pa.string())),
+        parse.positions(parse.composed(column), pa.array(encoder["values"], pa.string())),
         len(encoder["values"]),
     )
     blank = parse.flags(column.is_null())
@@ -184,7 +185,7 @@ def _encode_tags(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities]:
 
 def _words(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
     # Chinese and Japanese put no spaces between words, so each of their ideographs counts as one.
-    spaced = pc.replace_substring_regex(pc.utf8_lower(parse.text(column)), r"\p{Han}", r" \0 ")
+    spaced = pc.replace_substring_regex(pc.utf8_lower(parse.composed(column)), r"\p{Han}", r" \0 ")
     return parse.items(pc.split_pattern_regex(spaced, r"[^\pL\pM\pN]+"), "")
 
 

@@ -22,8 +22,9 @@ def name_words(name: str) -> list[str]:
 
 
 def named_like_id(name: str) -> bool:
+    """pandas and R write their row names in a first column that has no name."""
     words = name_words(name)
-    return words == ["index"] or bool(set(words) & {"id", "uuid", "guid"})
+    return words in (["index"], ["unnamed", "0"]) or bool(set(words) & {"id", "uuid", "guid"})
 
 
 def infer_kind(name: str, column: pa.Array) -> str:

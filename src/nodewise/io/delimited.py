@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import csv
 import gzip
-import io
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
-from nodewise.io.header import HeaderHints, find_header
+from nodewise.io.header import HeaderHints, Row, find_header
 from nodewise.io.messages import counted, listed, reading
 from nodewise.io.table import Table, clean, column_names
 
@@ -32,35 +32,46 @@ def read_bytes(path: Path) -> bytes:
         return gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
 
 
-def decode(raw: bytes, path: Path) -> str:
-    """By the byte-order mark; else UTF-8; else the code page of Excel's "CSV" in Western Europe and the Americas."""
+def as_utf8(raw: bytes, path: Path) -> bytes:
+    """Decode by the byte-order mark; else as UTF-8; else as Excel's "CSV" in Western Europe and the Americas."""
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup if raw else ""
-    if text is None or "\0" in text:
+    text = raw if raw.isascii() else UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    content = text.encode() if isinstance(text, str) else text
+    if content is None or b"\0" in content:
         raise InputError(f"{path} is not a text file that nodewise can read. Save it as CSV in UTF-8, or as Parquet.")
-    return text
+    return content
 
 
-def read_delimited(text: str, name: str, hints: HeaderHints) -> Table:
-    lines = re.split(r"\r\n?|\n", text[: 2**20], maxsplit=SAMPLE_LINES)
-    lines = lines[:-1] if len(lines) > SAMPLE_LINES else lines
-    lines = [line for line in lines if line.strip()]
-    lines = [line for line in lines if not line.startswith(COMMENT)] or lines
+def read_delimited(content: bytes, name: str, hints: HeaderHints) -> Table:
+    """`content` is UTF-8."""
+    lines = _sample(content)
     if not lines:
         raise InputError(f"{name} is empty. Give it at least a header, such as 'source,target' for edges.")
     with reading(name, "a table"):
-        separator = _separator(lines, hints.is_name)
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        widths = Counter(len(row) - (separator == " " and not row[-1]) for row in rows)
+        separator = _separator(lines, hints.names_one_column)
+        rows = csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
+        widths = Counter(map(len, rows))
         width = max(widths, key=lambda width: (widths[width], width))
-        cells, numbers, uneven = _split(_without_padding(text, separator), separator, width)
-    body = Table(name, {str(position): clean(cells[position]) for position in range(width)}, numbers, has_header=False)
-    _check_quotes(body, text)
-    return _with_header(body, uneven, separator, hints)
+        cells, numbers, uneven = _split(_without_padding(content, separator), separator, width)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        columns = dict(zip(cells.column_names, pool.map(clean, cells.columns), strict=True))
+    del cells
+    body = Table(name, columns, numbers, has_header=False, separator=separator)
+    _check_quotes(body, content)
+    return _with_header(body, uneven, _comment_rows(body, content), hints)
 
 
-def _separator(lines: list[str], is_name: Callable[[str], bool]) -> str:
+def _sample(content: bytes) -> list[str]:
+    """The first rows that are not comments, each on one line, with no separators left inside quotes."""
+    head = b"\n".join(content[: 2**20].splitlines()[: 10 * SAMPLE_LINES]).decode(errors="ignore")
+    quoted = r'(?<![^\s,;|])"((?:[^"]+|"")*+)(?:"|\Z)'
+    head = re.sub(quoted, lambda cell: '"' + re.sub(r'[\n\t,;|"]', "_", cell[1]) + '"', head)
+    lines = [line for line in head.split("\n") if line.strip()]
+    return ([line for line in lines if not line.startswith(COMMENT)] or lines)[:SAMPLE_LINES]
+
+
+def _separator(lines: list[str], names_one_column: Callable[[str], bool]) -> str:
     import duckdb
 
     # The sniffer takes its first line for the header, so it starts below any title: at a line like the next two.
@@ -74,16 +85,16 @@ def _separator(lines: list[str], is_name: Callable[[str], bool]) -> str:
             """comment = '', quote = '"', escape = '"', ignore_errors = true)""",
             [str(path)],
         ).fetchall()[0]
-    return " " if width == 1 and not is_name(lines[0].strip()) else separator
+    return " " if width == 1 and not names_one_column(lines[0].strip(' "')) else separator
 
 
-def _without_padding(text: str, separator: str) -> bytes:
+def _without_padding(content: bytes, separator: str) -> bytes:
     """Arrow takes each space for a separator in aligned columns, and a quote after a space for plain text."""
-    if separator == " " and any(padding in text for padding in ("  ", "\n ", " \n", " \r", "\t")):
-        text = re.sub(r"(?m)^ | (?=\r|$)", "", re.sub(r"[ \t]+", " ", text))
-    elif '"' in text and f"{separator} " in text:
-        text = re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *("(?:[^"]|"")*")', r"\1", text)
-    return text.encode() + b"\n"
+    if separator == " " and re.search(rb"(?m)\t| [ \r]|^ | $", content):
+        content = re.sub(rb"(?m)^ | (?=\r|$)", b"", re.sub(rb"[ \t]+", b" ", content))
+    elif b'"' in content and b" " in content and b' "' in content:
+        content = re.sub(rb'(?m)(?:^|(?<=[%b])) *("(?:[^"]|"")*")' % separator.encode(), rb"\1", content)
+    return content if content.endswith(b"\n") else content + b"\n"
 
 
 def _split(content: bytes, separator: str, width: int, threads: bool = True) -> tuple[pa.Table, np.ndarray, dict]:
@@ -96,10 +107,13 @@ def _split(content: bytes, separator: str, width: int, threads: bool = True) -> 
 
     names = [str(position) for position in range(width)]
     cells = pyarrow.csv.read_csv(
-        io.BytesIO(content),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=threads, block_size=2**24),
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=threads, block_size=2**21),
         pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=b'"' in content, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=separator,
+            newlines_in_values=b'"' in content,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
@@ -109,50 +123,54 @@ def _split(content: bytes, separator: str, width: int, threads: bool = True) -> 
     return cells, numbers, uneven
 
 
-def _check_quotes(body: Table, text: str) -> None:
+def _check_quotes(body: Table, content: bytes) -> None:
     """A quote that is never closed swallows the rest of the file into one cell."""
-    if '"' not in text or not len(body):
-        return
-    # The line end that was appended makes an empty last row, unless a quote is still open.
-    last = [column[-1].as_py() for column in body.columns.values()]
-    if last[-1] is not None and "\n" in last[-1] and not text.rstrip().endswith('"'):
-        raise InputError(f"{body.place(len(body) - 1, str(len(last) - 1))}: a quote opens and never closes. Close it.")
+    last = list(body.columns)[-1]
+    if len(body) and "\n" in (body[last][-1].as_py() or "") and b'"' not in content[-100:].rstrip()[-1:]:
+        raise InputError(f"{body.place(len(body) - 1, last)}: a quote opens and never closes. Close it.")
 
 
-def _with_header(body: Table, uneven: dict[int, str], separator: str, hints: HeaderHints) -> Table:
+def _comment_rows(body: Table, content: bytes) -> np.ndarray:
+    """`#1` and `#hashtag` are ids. A comment that happens to have the table's width shows by its space."""
+    comment = np.zeros(len(body), bool)
+    for mark in (mark for mark in COMMENT if mark.encode() in content):
+        comment |= parse.matches(body["0"], f"^{mark}$" if body.separator == " " else f"^{mark} ")
+    return comment
+
+
+def _with_header(body: Table, uneven: dict[int, str], comment: np.ndarray, hints: HeaderHints) -> Table:
     blank = np.logical_and.reduce([parse.flags(column.is_null()) for column in body.columns.values()])
-    # `#1` and `#hashtag` are ids. A comment that happens to have the table's width shows by its space.
-    comment = parse.flags(pc.or_(pc.starts_with(body["0"], "# "), pc.starts_with(body["0"], "% ")))
-    if separator == " ":
-        comment |= parse.flags(pc.is_in(body["0"], pa.array(COMMENT)))
-    keep = ~blank & ~comment
-    start = np.flatnonzero(keep)[:SAMPLE_LINES]
+    keep = ~(blank | comment)
+    start = np.flatnonzero(keep[: 100 * SAMPLE_LINES])[:SAMPLE_LINES]
     top = list(zip(*(column.take(start).to_pylist() for column in body.columns.values()), strict=True))
     first, has_header = find_header(top, hints)
-    uneven = {row: line for row, line in uneven.items() if line.strip(f"{separator} \t")}
-    ragged = {row: line for row, line in uneven.items() if not line.lstrip().startswith(COMMENT)}
-    for row, line in ragged.items():
-        if not top or row > body.rows[start[first]] or (not has_header and hints.count_ids(line.split(separator))):
+    uneven = {row: line for row, line in uneven.items() if line.strip(f"{body.separator} \t")}
+    titles = {row: line for row, line in uneven.items() if not line.lstrip().startswith(COMMENT)}
+    for row, line in titles.items():
+        cells = [cell.strip(' "') for cell in line.split(body.separator)]
+        # Above a table with no header, a line of ids or of column names is no title, but a row of the wrong width.
+        belongs = not has_header and (hints.count_ids(cells) or hints.count_names(cells) >= 2)
+        if belongs or not top or row > body.rows[start[first]]:
             raise InputError(
-                f"{body.name}, row {row}: {listed([line])} doesn't have the {len(body.columns)} cells of the other rows, "
-                f"separated by {separator!r}. Complete or delete it, and put quotes around any value that holds one."
+                f"{body.name}, row {row}: {listed([line])} doesn't have the {len(body.columns)} cells of the other "
+                f"rows, separated by {body.separator!r}. Complete or delete it, and quote any value with a separator."
             )
-    notes = [f"{body.name}: no header, so the columns are numbered from 0."] if not has_header else []
-    empty = int(blank[: len(blank) - int(np.argmax(~blank[::-1]))].sum())
-    skipped = {"title row": first + len(ragged), "comment": int(comment.sum()) + len(uneven) - len(ragged)}
-    for noun, count in (skipped | {"empty row": empty}).items():
-        notes += [f"{body.name}: skipped {counted(count, noun)}."] if count else []
+    skipped = {
+        "title row": first + len(titles),
+        "comment": int(comment.sum()) + len(uneven) - len(titles),
+        "empty row": int(blank.sum()),
+    }
+    notes = [f"{body.name}: skipped {counted(count, noun)}." for noun, count in skipped.items() if count]
     keep[start[: first + has_header]] = False
-    names = column_names(top[first]) if has_header else list(body.columns)
-    body = body.filter(keep)
+    return _named(replace(body.filter(keep), notes=notes), top[first] if has_header else None)
+
+
+def _named(body: Table, header: Row | None) -> Table:
+    columns = list(body.columns.values())
     # A separator at the end of each row makes a column with no name and no values.
-    last = len(names) - 1
-    spare = last > 0 and bool(top) and top[first][last] is None and body[str(last)].null_count == len(body)
-    return Table(
-        body.name,
-        dict(zip(names[: len(names) - spare], body.columns.values(), strict=False)),
-        body.rows,
-        has_header,
-        notes,
-        separator,
-    )
+    while len(columns) > 1 and columns[-1].null_count == len(body) and not (header and header[len(columns) - 1]):
+        columns.pop()
+    if header is None:
+        body.notes.append(f"{body.name}: no header, so the columns are numbered from 0.")
+    names = list(body.columns) if header is None else column_names(header)
+    return replace(body, columns=dict(zip(names, columns, strict=False)), has_header=header is not None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from nodewise.io.keys import MOST, find_ends, share_matched, stated_ends
 from nodewise.io.messages import counted, listed, warn
 from nodewise.io.options import Column
 from nodewise.io.styles import decimal_mark
-from nodewise.io.table import Table
+from nodewise.io.table import INDEX, Table
 from nodewise.io.tables import read_table
 
 
@@ -28,7 +28,8 @@ def read_edge_table(source: Any, hints: HeaderHints) -> Table:
         source = np.asarray(source)
         # PyTorch Geometric's `edge_index` has a column an edge.
         source = source.T if source.ndim == 2 and source.shape[0] == 2 and source.shape[1] > 2 else source
-    return read_table(source, "the edge table", hints)
+    table = read_table(source, "the edge table", hints)
+    return replace(table, columns={name: column for name, column in table.columns.items() if name != INDEX})
 
 
 @dataclass(eq=False)
@@ -57,7 +58,7 @@ class EdgeTable:
         table = self.table
         ends = find_ends(table, self.stated, self.weight, ids)
         notes += [*table.notes, f"{table.name}: each row is an edge from {ends[0]!r} to {ends[1]!r}."]
-        if unused := [name for name in table.columns if name not in (*ends, self.weight, "index")]:
+        if unused := [name for name in table.columns if name not in (*ends, self.weight)]:
             hint = " --weight makes one the edge weight." if self.weight is None else ""
             notes.append(f"{table.name}: not using the columns {listed(unused, 20)}.{hint}")
         sources, targets = (match(table[end], ids) for end in ends)
@@ -81,9 +82,10 @@ class EdgeTable:
         strays = [id_text(self.table[end]).filter(nodes < 0) for end, nodes in zip(ends, numbers, strict=True)]
         examples = pc.unique(pa.concat_arrays(strays))[:6].fill_null("").to_pylist()
         first = int(np.argmin(found))
+        place = self.table.place(first, ends[int(numbers[0][first] >= 0)])
         return (
-            f"{self.table.name}: {int((~found).sum()):,} of {counted(len(found), 'row')} name an id that no node has "
-            f"({listed(examples)}), first in row {self.table.rows[first]}, column {ends[int(numbers[0][first] >= 0)]!r}."
+            f"{place}: no node has this id. That goes for {int((~found).sum()):,} of {counted(len(found), 'row')}, "
+            f"with the ids {listed(examples)}."
         )
 
     def _advice(self, ends: tuple[str, str], ids: pa.Array) -> str:

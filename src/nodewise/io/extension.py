@@ -24,7 +24,7 @@ from nodewise.io.labels import known_labels
 from nodewise.io.matrices import side_by_side, with_rows
 from nodewise.io.messages import counted, listed
 from nodewise.io.names import is_id_name
-from nodewise.io.table import Table
+from nodewise.io.table import INDEX, Table
 from nodewise.io.tables import read_table
 
 
@@ -82,7 +82,7 @@ def _read_nodes(base: Dataset, nodes: Any, features: Any, notes: list[str]) -> t
     table = read_table(nodes, "the new nodes", HeaderHints([name for name in used if name is not None]))
     notes += table.notes
     key = (id_column and table.lookup(id_column)) or next(filter(is_id_name, table.columns), None)
-    known = {key, *(table.lookup(name) for name in (*used, _label_name(base)) if name is not None)}
+    known = {key, INDEX, *(table.lookup(name) for name in (*used, _label_name(base)) if name is not None)}
     if unused := [name for name in table.columns if name not in known]:
         notes.append(f"{table.name}: not using the columns {listed(unused, 20)}.")
     if key is not None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nodewise.dataset import UNLABELLED, Matrix
@@ -17,7 +18,7 @@ from nodewise.io.contents import Contents
 from nodewise.io.messages import counted, listed, warn
 from nodewise.io.options import Options
 from nodewise.io.styles import STYLED_TYPES, column_style
-from nodewise.io.table import Table
+from nodewise.io.table import INDEX, Table
 
 COPY_AGREEMENT = 0.98
 
@@ -29,7 +30,7 @@ def add_feature_columns(contents: Contents, table: Table, used: set[str | None],
             raise InputError(f"--type {column}={kind}: the kinds are {', '.join([*KINDS, *STYLED_TYPES])}.")
     contents.found_columns |= {column for column in (*options.drop, *options.types) if table.lookup(column)}
     types = {name: kind for column, kind in options.types.items() if (name := table.lookup(column))}
-    names = table.columns.keys() - used - set(map(table.lookup, options.drop))
+    names = table.columns.keys() - used - {INDEX} - set(map(table.lookup, options.drop))
     encoders = _fit_columns(table, names, types, contents.notes)
     contents.features += encode_columns(table, encoders, contents.notes)
     _warn_of_label_copies(table, encoders, contents.labels, contents.notes)
@@ -49,7 +50,7 @@ def _fit_columns(table: Table, names: Iterable[str], types: Mapping[str, str], n
             kind = infer_kind(name, cells)
         else:
             kind = STYLED_TYPES[stated][0] if stated in STYLED_TYPES else stated
-        if kind in KINDS and pc.count_distinct(parse.text(cells), mode="all").as_py() == 1 and table.has_header:
+        if kind in KINDS and table.has_header and _is_constant(cells):
             kind = "constant"
         if kind in KINDS:
             encoder = {"column": name} | fit_column(kind, cells, column_style(table, name, kind, stated))
@@ -103,7 +104,7 @@ def _warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndar
     if not 2 <= len(classes) < len(labels):
         return
     for name in (encoder["column"] for encoder in encoders if encoder["kind"] != "vector"):
-        values = parse.text(table[name]).fill_null("").filter(known).dictionary_encode()
+        values = parse.text(table[name].filter(known)).fill_null("").dictionary_encode()
         if not len(classes) <= len(values.dictionary) <= 2 * len(classes) + 1:
             continue
         pairs, counts = np.unique(labels * len(values.dictionary) + values.indices.to_numpy(), return_counts=True)
@@ -117,6 +118,10 @@ def _warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndar
                 f"{table.name}: the column {name!r} copies the label, so scores will be too good to be true. "
                 f"Unless it is known for unlabelled nodes too, pass --drop {name}.",
             )
+
+
+def _is_constant(cells: pa.Array) -> bool:
+    return all(len(pc.unique(parse.text(part))) == 1 for part in (cells[:100], cells))
 
 
 def _remark_on_names(table: Table, name: str, kind: str, notes: list[str]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from nodewise.errors import InputError
 from nodewise.io.archives import npy_array
 from nodewise.io.contents import Contents
-from nodewise.io.delimited import decode, read_bytes
+from nodewise.io.delimited import as_utf8, read_bytes
 from nodewise.io.matrices import feature_matrix
 from nodewise.io.messages import listed, reading
 from nodewise.io.node_table import read_tables
@@ -42,7 +42,10 @@ def read_file(path: Path, options: Options) -> Contents:
     if not (isinstance(value, dict) and isinstance(value.get("nodes"), list)):
         return read_tables(from_json(value, str(path)), options)
     with reading(path, "node-link JSON"):
-        nodes, links = [dict(node) for node in value["nodes"]], list(map(dict, value.get("links", value.get("edges"))))
+        nodes, links = (
+            [dict(node) for node in value["nodes"]],
+            list(map(dict, value["links" if "links" in value else "edges"])),
+        )
     if path.name.endswith(GRAPHSAGE_GRAPH) and _beside(path, "class_map.json").is_file():
         return _read_graphsage(path, nodes, links, options)
     return _read_records(str(path), nodes, links, bool(value.get("directed")), options)
@@ -72,7 +75,7 @@ def _parse_graph(path: Path, kind: str) -> Any:
         if kind == ".gml":
             # NetworkX refuses repeated edges unless the file declares them, which few files do.
             return nx.parse_gml(
-                re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", decode(raw, path), count=1), label="id"
+                re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", as_utf8(raw, path).decode(), count=1), label="id"
             )
         return (nx.read_graphml if kind == ".graphml" else nx.read_gexf)(io.BytesIO(raw))
 

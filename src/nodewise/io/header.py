@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from nodewise.features.cells import MISSING
-from nodewise.io.names import is_known_name
+from nodewise.io.names import is_id_name, is_known_name
 from nodewise.io.table import loosely
 
 Row: TypeAlias = Sequence[str | None]
@@ -26,8 +26,11 @@ class HeaderHints:
     def asks_for(self, cell: str) -> bool:
         return not _is_number(cell) and any(loosely(cell) == loosely(str(column)) for column in self.columns)
 
-    def is_name(self, cell: str) -> bool:
-        return self.asks_for(cell) or is_known_name(cell)
+    def count_names(self, row: Row) -> int:
+        return len({cell for cell in _filled(row) if self.asks_for(cell) or is_known_name(cell)})
+
+    def names_one_column(self, line: str) -> bool:
+        return self.asks_for(line) or is_id_name(line)
 
     @property
     def by_position(self) -> bool:
@@ -38,6 +41,9 @@ def find_header(rows: Sequence[Row], hints: HeaderHints) -> tuple[int, bool]:
     """The position of the table's first row among the file's first rows, and whether it is a header."""
     if not rows:
         return 0, False
+    for position, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        if hints.count_names(row) >= 2 and not hints.count_ids(row):
+            return position, True
     width = max(len(_filled(row)) for row in rows)
     for position, row in enumerate(rows[:MAX_TITLE_ROWS]):
         # A spreadsheet pads a title to the table's width, and it may have a date or the like beside it.
@@ -56,7 +62,7 @@ def _is_header(row: Row, below: Sequence[Row], hints: HeaderHints) -> bool:
     ids = hints.count_ids(row)
     if ids >= 2:
         return False
-    columns = [(cell, [other[k] for other in below if other[k]]) for k, cell in enumerate(row) if cell]
+    columns = [(cell, _filled([other[k] for other in below])) for k, cell in enumerate(row) if cell]
     fresh = [(cell, values) for cell, values in columns if cell not in values]
     if not ids and any(len(cell) > 1 and is_known_name(cell) for cell, _ in fresh):
         return True

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
 from nodewise.io.messages import counted
-from nodewise.io.table import Table
+from nodewise.io.table import INDEX, Table
 
 JOIN_ABOVE = 200_000
 """From this many cells on, DuckDB's parallel join repays its start."""
@@ -91,7 +91,7 @@ def distinct_nodes(table: Table, column: str, notes: list[str]) -> Table:
         return table
     first = parse.positions(ids, ids)
     repeats = np.flatnonzero(first != np.arange(len(ids)))
-    for name in table.columns.keys() - {"index"}:
+    for name in table.columns.keys() - {INDEX}:
         again, before = (parse.text(table[name].take(rows)).fill_null("") for rows in (repeats, first[repeats]))
         if (differing := repeats[parse.flags(pc.not_equal(again, before))]).size:
             row = differing[0]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
 from nodewise.features.kinds import named_like_id
+from nodewise.io.header import Row
 from nodewise.io.ids import id_text, match
 from nodewise.io.messages import listed
 from nodewise.io.names import SOURCE_WORDS, TARGET_WORDS, is_end_name, is_id_name
@@ -53,7 +54,7 @@ class IdSearch:
         ]
         return {name: self.ids(name) for name in [*names, None]}
 
-    def count_ids(self, cells: list[str | None]) -> int:
+    def count_ids(self, cells: Row) -> int:
         known = [self.ids(self.stated)] if self.stated else self.candidates.values()
         return max(int((match(pa.array(cells, pa.string()), ids) >= 0).sum()) for ids in known)
 
@@ -63,7 +64,7 @@ class IdSearch:
             return self.stated
         if edges is None or not len(edges):
             names = [name for name in self.candidates if name is not None]
-            likely = [name for name in names if named_like_id(name) or name == "0" or is_id_name(name)]
+            likely = [name for name in names if named_like_id(name) or name == "0"]
             first = next(iter(self.nodes.columns), None)
             is_word = first in names and np.isnan(parse.numbers(self.nodes[first])).all()
             return likely[0] if likely else first if is_word else None
@@ -77,7 +78,6 @@ class IdSearch:
         if scores[None] > top and (top < MOST or not any(map(self._is_key, best))):
             return None
         if len(best) > 1 and top >= MOST:
-            # The counter that pandas and R write has no name, and any named column with the same values beats it.
             same = all(self.candidates[name].equals(self.candidates[best[0]]) for name in best)
             if not same:
                 raise InputError(
@@ -122,8 +122,6 @@ def find_ends(edges: Table, stated: list[str | None], weight: str | None, ids: p
     """Complete the stated ends: by name among the columns that hold ids, then by their order."""
     free = [name for name in edges.columns if name not in (*stated, weight)]
     needed = stated.count(None)
-    if not edges.has_header:
-        free = [name for name in free if name != "index"]
     if needed and len(free) > needed:
         matching = [name for name in free if share_matched(edges[name], ids) >= MOST]
         if not edges.has_header and matching[:needed] == free[:needed]:
@@ -144,7 +142,7 @@ def find_ends(edges: Table, stated: list[str | None], weight: str | None, ids: p
 def _likeliest(free: list[str], needed: int, edges: Table) -> list[str]:
     """Small counts and an edge's own number can look like ids too, but their names give them away."""
     for names in (
-        [name for name in free if name not in ("index", "column 0") and not is_end_name(name, {"weight", "count"})],
+        [name for name in free if not is_end_name(name, {"weight", "count", "index", "unnamed"})],
         [name for name in free if is_end_name(name, {"node", "id", "vertex"}) and name.strip("~:_").lower() != "id"],
     ):
         if len(names) == needed or not needed:

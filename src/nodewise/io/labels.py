@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -23,7 +24,8 @@ from nodewise.io.tables import as_column
 
 def class_key(name: object) -> int | str:
     """What the spellings of one class share: `Fraud` and `fraud`, or `1` and `1.0`."""
-    text = " ".join(str(name).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
+    text = re.sub(r"(?<=\w)\.$", "", text)
     return int(whole[1]) if (whole := re.fullmatch(r"(0|-?[1-9]\d{0,17})(?:[.,]0+)?", text)) else text
 
 
@@ -60,8 +62,8 @@ def known_labels(
     if unseen := pc.unique(names.filter(numbers < 0)).to_pylist():
         warn(
             notes,
-            f"{table.name}, column {column!r}: ignored {counted(int((numbers < 0).sum()), 'label')} of classes that the "
-            f"model has not seen ({listed(unseen)}). Fit again to learn them.",
+            f"{table.name}, column {column!r}: ignored {counted(int((numbers < 0).sum()), 'label')} of classes that "
+            f"the model has not seen ({listed(unseen)}). Fit again to learn them.",
         )
     return _label_array(rows, numbers, len(table), classes, multilabel)
 

@@ -91,7 +91,7 @@ def _read(data: Any, options: Options) -> Contents:
         if data in DOWNLOADS and not (path.is_file() or is_ogb(path) or find_planetoid(path)):
             _refuse_table_options(data, options)
             with downloaded(str(data)) as copy:
-                return read_ogb(copy, options) if is_ogb(copy) else _read_path(copy, options)
+                return _read_path(copy, options)
         return _read_path(path, options)
     from nodewise.io.objects import read_object
 

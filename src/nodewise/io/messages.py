@@ -35,5 +35,5 @@ def reading(name: object, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"{name} can't be read as {kind} ({type(error).__name__}: {error}). Check that it is whole, or save it again."
+            f"{name} can't be read as {kind} ({type(error).__name__}: {error}). Check it, or save it again."
         ) from error

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from nodewise.errors import InputError
@@ -17,7 +18,7 @@ from nodewise.io.header import HeaderHints
 from nodewise.io.ids import distinct_nodes, id_text, match, user_ids
 from nodewise.io.keys import IdSearch, row_numbers
 from nodewise.io.labels import read_labels
-from nodewise.io.messages import listed
+from nodewise.io.messages import listed, warn
 from nodewise.io.names import LABEL_NAMES, is_id_name
 from nodewise.io.options import Options
 from nodewise.io.splits import add_column_split
@@ -35,7 +36,7 @@ def read_tables(source: Any, options: Options) -> Contents:
     nodes, label = _with_label(nodes, options, notes)
     search = IdSearch(nodes, options.id, label)
     edges = open_edges(search, options)
-    id_column = search.choose(edges and edges.table, edges.possible_ends if edges else ())
+    id_column = search.choose(edges.table if edges else None, edges.possible_ends if edges else ())
     notes.append(f"{nodes.name}: the ids are {'row numbers from 0' if id_column is None else f'in {id_column!r}'}.")
     if id_column is not None:
         nodes = distinct_nodes(nodes, id_column, notes)
@@ -46,6 +47,11 @@ def read_tables(source: Any, options: Options) -> Contents:
         "unlabelled": None if options.unlabelled is None else str(options.unlabelled),
     }
     rows = link_edges(edges, search, id_column, ids, options, encoding, notes)
+    if _ends_in_totals(nodes, ids, label, rows):
+        warn(
+            notes, f"{nodes.name}, row {nodes.rows[-1]}: skipped {ids[-1].as_py()!r}, which looks like a row of totals."
+        )
+        nodes, ids = nodes.filter(np.arange(len(nodes)) < len(nodes) - 1), ids[:-1]
     labels, classes = read_labels(nodes, label, options, notes)
     contents = Contents(nodes.name, user_ids(ids), rows, labels, classes, encoding=encoding, notes=notes)
     _add_columns(contents, nodes, options)
@@ -65,7 +71,7 @@ def link_edges(
     edges: EdgeTable | None,
     search: IdSearch,
     id_column: str | None,
-    ids: Any,
+    ids: pa.Array,
     options: Options,
     encoding: dict[str, Any],
     notes: list[str],
@@ -79,6 +85,12 @@ def link_edges(
         _refuse_counting_from_one(edges.table, ends, search.nodes)
     encoding["edges"] = {"source": ends[0], "target": ends[1], "weight": edges.weight, "weight_type": stated}
     return rows
+
+
+def _ends_in_totals(nodes: Table, ids: pa.Array, label: str, edges: EdgeRows) -> bool:
+    last = len(nodes) - 1
+    is_named_so = ids[last].as_py().casefold().strip(":") in ("total", "totals", "grand total", "sum")
+    return is_named_so and not (nodes[label][last].is_valid or last in edges.sources or last in edges.targets)
 
 
 def _refuse_counting_from_one(edges: Table, ends: tuple[str, str], nodes: Table) -> None:

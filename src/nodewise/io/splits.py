@@ -34,7 +34,7 @@ def add_column_split(contents: Contents, table: Table, column: str, stated_type:
     if (marks < 0).all() and not split.test.size:
         raise InputError(f"{table.name}, column {column!r}: too few different times to split by. Use another --split.")
     contents.notes.append(
-        f"Split by {column!r}: {len(split.train):,} train, {len(split.valid):,} valid and {len(split.test):,} test nodes."
+        f"Split by {column!r}: {len(split.train):,} train, {len(split.valid):,} valid and {len(split.test):,} test."
     )
     if left_out := int((contents.known & (parts < 0)).sum()):
         contents.notes.append(f"The split leaves out {counted(left_out, 'labelled node')} with a blank {column!r}.")

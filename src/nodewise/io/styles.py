@@ -59,6 +59,6 @@ def day_order(table: Table, column: str, stated: str | None, saved: str | None =
         return orders[0] if len(orders) == 1 else saved
     row = int(np.argmax(parse.matches(cells, r"^\d\d?[-/.]")))
     raise InputError(
-        f"{table.place(row, column)}: can't tell whether dates such as {cells[row].as_py()!r} start with the day or the "
-        f"month. Write them as 2024-12-31, or pass --type {column}=date-dmy or --type {column}=date-mdy."
+        f"{table.place(row, column)}: can't tell whether dates such as {cells[row].as_py()!r} start with the day or "
+        f"the month. Write them as 2024-12-31, or pass --type {column}=date-dmy or --type {column}=date-mdy."
     )

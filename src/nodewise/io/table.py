@@ -15,6 +15,9 @@ from nodewise.features import cells as parse
 from nodewise.io.messages import listed
 from nodewise.io.options import Column
 
+INDEX = "(index)"
+"""The column made of a pandas index that has no name. It may hold the ids, and is never a feature."""
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -38,6 +41,10 @@ class Table:
     def filter(self, keep: np.ndarray) -> Table:
         if keep.all():
             return self
+        start, count = int(np.argmax(keep)), np.count_nonzero(keep)
+        if keep[start : start + count].all():  # As when only a header goes. A slice copies nothing.
+            columns = {name: self[name].slice(start, count) for name in self.columns}
+            return replace(self, columns=columns, rows=self.rows[start : start + count])
         mask = pa.array(keep)
         return replace(self, columns={name: self[name].filter(mask) for name in self.columns}, rows=self.rows[keep])
 
@@ -73,7 +80,7 @@ def column_names(header: Iterable[object]) -> list[str]:
     names: dict[str, None] = {}
     for position, cell in enumerate(header):
         name = "" if cell is None else str(cell).strip()
-        names[name if name and name not in names else f"{name or 'column'} {position}"] = None
+        names[name if name and name not in names else f"{name or 'unnamed'} {position}"] = None
     return list(names)
 
 

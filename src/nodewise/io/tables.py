@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from nodewise.errors import InputError
-from nodewise.io.delimited import decode, read_bytes, read_delimited
+from nodewise.io.delimited import as_utf8, read_bytes, read_delimited
 from nodewise.io.header import HeaderHints
 from nodewise.io.messages import reading
-from nodewise.io.table import Table, clean, column_names
+from nodewise.io.table import INDEX, Table, clean, column_names
 
 
 def is_path(source: Any) -> bool:
@@ -49,13 +49,13 @@ def read_table(source: Any, role: str, hints: HeaderHints) -> Table:
         rows = source if isinstance(source, np.ndarray) else list(source)
         if len(rows) and isinstance(rows[0], Mapping):
             return from_records(list(rows), role, first_row=0)
-        columns = rows.T if isinstance(rows, np.ndarray) else list(zip(*rows, strict=True)) or [[], []]
+        columns = rows.T if isinstance(rows, np.ndarray) else list(zip(*rows, strict=True)) or [(), ()]
         return _from_columns(enumerate(columns), role, first_row=0, has_header=False)
 
 
 def read_json(path: Path) -> Any:
     """A JSON value, or the list of a JSON Lines file's values."""
-    text = decode(read_bytes(path), path)
+    text = as_utf8(read_bytes(path), path).decode()
     lines = [(row, line) for row, line in enumerate(text.split("\n"), 1) if line.strip()]
     one_a_line = len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for _, line in lines[:2])
     if file_type(path) == ".json" and not one_a_line:
@@ -108,9 +108,7 @@ def _from_file(path: Path, hints: HeaderHints) -> Table:
 
         with reading(path, "Parquet"):
             return _from_arrow(parquet.ParquetFile(pa.BufferReader(raw)).read(), str(path), first_row=1)
-    text = decode(raw, path)
-    del raw
-    return read_delimited(text, str(path), hints)
+    return read_delimited(as_utf8(raw, path), str(path), hints)
 
 
 def _from_pandas(frame: pd.DataFrame, name: str) -> Table:
@@ -118,13 +116,13 @@ def _from_pandas(frame: pd.DataFrame, name: str) -> Table:
     index = frame.index
     # An index may hold the ids, unless it only counts the rows.
     if any(index.names) or not index.equals(pd.RangeIndex(len(frame))):
-        levels = [(level or "index", index.get_level_values(k)) for k, level in enumerate(index.names)]
+        levels = [(level or INDEX, index.get_level_values(k)) for k, level in enumerate(index.names)]
         columns += [(level, values) for level, values in levels if level not in frame.columns]
     return _from_columns(columns, name, first_row=0, has_header=not frame.columns.equals(pd.RangeIndex(frame.shape[1])))
 
 
 def _from_arrow(table: pa.Table, name: str, first_row: int) -> Table:
-    names = column_names("index" if key == "__index_level_0__" else key for key in table.column_names)
+    names = column_names(INDEX if key == "__index_level_0__" else key for key in table.column_names)
     return Table(name, dict(zip(names, map(clean, table.columns), strict=True)), first_row + np.arange(len(table)))
 
 
