@@ -79,10 +79,10 @@ def _separator(lines: list[str], names_one_column: Callable[[str], bool]) -> str
     even = (k for k in range(len(lines) - 1) if ((counts[k : k + 3] == counts[k]).all(axis=0) & (counts[k] > 0)).any())
     sample = lines[next(even, 0 if counts.any(axis=1).mean() > 0.5 else len(lines) // 2) :]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        (path := Path(folder, "sample.csv")).write_text("\n".join(sample) + "\n", encoding="utf-8")
+        (path := Path(folder, "sample.csv")).write_text("\n".join(sample).replace('"', "_") + "\n", encoding="utf-8")
         separator, width = database.execute(
             "SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, header = false, skip = 0, "
-            """comment = '', quote = '"', escape = '"', ignore_errors = true)""",
+            "comment = '', quote = '', escape = '', ignore_errors = true)",
             [str(path)],
         ).fetchall()[0]
     return " " if width == 1 and not names_one_column(lines[0].strip(' "')) else separator
