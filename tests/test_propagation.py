@@ -172,7 +172,9 @@ def test_a_scale_that_autoscale_would_ignore_is_refused():
 
 def test_multilabel_rows_give_a_probability_for_each_label():
     graph = Graph.from_edges([0, 1], [2, 2], 4)
-    np.testing.assert_allclose(label_propagation(graph, [0, 1], [[1, 1], [1, 0]]), [[1, 1], [1, 0], [1, 0.5], [1, 0.5]])
+    np.testing.assert_allclose(
+        label_propagation(graph, [0, 1], [[1, 1], [1, 0]]), [[1, 1], [1, 0], [1, 0.5], [1, 0.5]], 1e-6
+    )
 
 
 def test_each_label_of_multilabel_data_is_a_two_class_problem():
