@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,8 +36,8 @@ class Labels:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def __add__(self, other: Labels) -> Labels:
-        return Labels(np.concatenate([self.nodes, other.nodes]), np.concatenate([self.values, other.values]))
+    def __getitem__(self, rows: np.ndarray) -> Labels:
+        return Labels(self.nodes[rows], self.values[rows])
 
     @property
     def multilabel(self) -> bool:
@@ -96,9 +98,30 @@ class Dataset:
         """The numbers of the nodes that have a label."""
         return np.flatnonzero((self.labels[:, 0] if self.multilabel else self.labels) != UNLABELLED)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that a result depends on: the graph, the features, the labels and the splits."""
+        graph, features = self.graph, self.features
+        values = (
+            (features.data, features.indices, features.indptr) if isinstance(features, sp.csr_array) else [features]
+        )
+        splits = (nodes for split in self.splits for nodes in vars(split).values())
+        edges = graph.indptr, graph.indices, graph.weights, graph.edge_features, graph.directed
+        return fingerprint(*edges, *values, features.shape, self.labels, *splits)
+
     def labels_of(self, nodes: np.ndarray) -> Labels:
         return Labels(nodes, self.labels[nodes])
 
     def task(self, split: Split) -> Task:
         train, valid = self.labels_of(split.train), self.labels_of(split.valid)
         return Task(self.graph, self.features, len(self.classes), train, valid)
+
+
+def fingerprint(*parts: Any) -> str:
+    """The SHA-256 of arrays and plain values."""
+    digest = hashlib.sha256()
+    for part in parts:
+        array = isinstance(part, np.ndarray)
+        digest.update(repr((part.dtype.name, part.shape) if array else part).encode())
+        digest.update(part.ravel().data if array else b"")
+    return digest.hexdigest()

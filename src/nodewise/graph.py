@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import breadth_first_order
 
 from nodewise.errors import InputError
 
@@ -21,6 +22,7 @@ class Graph:
 
     Most graphs come from `Graph.from_edges`. An undirected graph stores each edge both ways.
     A graph may have more sources than destinations. The layers then take the destinations to be the first sources.
+    `weights` and `edge_features` have one row for each entry of `indices`.
     Whatever is derived from a graph (transpose, degrees, normalisations) is computed once and kept on it.
     """
 
@@ -32,6 +34,7 @@ class Graph:
         *,
         num_sources: int | None = None,
         directed: bool = False,
+        edge_features: ArrayLike | None = None,
     ) -> None:
         # The kernels don't check bounds, so everything is checked here, and copied so that it stays as checked.
         offsets = np.array(indptr, dtype=np.int64)
@@ -41,26 +44,30 @@ class Graph:
         if (np.diff(offsets) < 0).any():
             raise InputError("indptr must not decrease.")
         num_sources = len(offsets) - 1 if num_sources is None else num_sources
-        sources = _node_numbers(sources, num_sources).astype(np.int32)
+        sources = node_numbers(sources, num_sources).astype(np.int32)
         values = None if weights is None else _edge_weights(weights, len(sources))
-        self._assign(offsets, sources, values, num_sources, directed)
+        self._assign(offsets, sources, values, num_sources, _edge_features(edge_features, len(sources)))
+        self.directed = directed
+        self.weighted = weights is not None
+        """Whether the data has weights. A normalised or sampled graph has `weights` even if not."""
 
-    def _assign(
-        self, indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray | None, num_sources: int, directed: bool
-    ) -> None:
+    def _assign(self, indptr: np.ndarray, indices: np.ndarray, weights: Any, num_sources: int, features: Any) -> None:
         self.indptr = _frozen(indptr, np.int64)
         self.indices = _frozen(indices, np.int32)
         self.weights = None if weights is None else _frozen(weights, np.float32)
+        self.edge_features = None if features is None else _frozen(features, np.float32)
         self.num_nodes = len(indptr) - 1
         self.num_sources = num_sources
-        self.directed = directed
         self._normalized: dict[str, Graph] = {}
         self._blocks: dict[tuple[int, int], Graph] = {}
 
-    def _derive(self, indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray | None, num_sources: int) -> Graph:
+    def _derive(
+        self, indptr: np.ndarray, indices: np.ndarray, weights: Any, num_sources: int, features: Any = None
+    ) -> Graph:
         """Make a graph from arrays that are valid by construction."""
         graph = Graph.__new__(Graph)
-        graph._assign(indptr, indices, weights, num_sources, self.directed)
+        graph._assign(indptr, indices, weights, num_sources, features)
+        graph.directed, graph.weighted = self.directed, self.weighted
         return graph
 
     @classmethod
@@ -72,13 +79,14 @@ class Graph:
         weights: ArrayLike | None = None,
         *,
         directed: bool = False,
+        edge_features: ArrayLike | None = None,
     ) -> Graph:
         """Build a graph from node numbers in [0, num_nodes).
 
-        Repeated edges merge into one with their mean weight; unless `directed`, `a, b` repeats `b, a`.
+        Repeated edges merge into one with their mean weight and features; unless `directed`, `a, b` repeats `b, a`.
         Self-loops and edges of weight zero are left out. Layers that need self-loops add their own.
         """
-        tails, heads = _node_numbers(sources, num_nodes), _node_numbers(targets, num_nodes)
+        tails, heads = node_numbers(sources, num_nodes), node_numbers(targets, num_nodes)
         if len(tails) != len(heads):
             raise InputError(f"There are {len(tails):,} sources and {len(heads):,} targets; give one of each an edge.")
         proper = tails != heads
@@ -88,15 +96,20 @@ class Graph:
             matrix = sp.csr_array((values[proper], ends), shape=(num_nodes, num_nodes))
             return matrix if directed else matrix + matrix.T
 
+        means = None
         if weights is None:
             matrix = summed(np.ones(len(tails), dtype=bool))
-            return cls(matrix.indptr, matrix.indices, directed=directed)
-        matrix = summed(_edge_weights(weights, len(tails)).astype(np.float64)) * summed(np.ones(len(tails))).power(-1)
-        means = matrix.data.astype(np.float32)
-        return cls(matrix.indptr, matrix.indices, None if (means == 1).all() else means, directed=directed)
+        else:
+            totals = summed(_edge_weights(weights, len(tails)).astype(np.float64))
+            matrix = totals * summed(np.ones(len(tails))).power(-1)
+            means = None if (matrix.data.astype(np.float32) == 1).all() else matrix.data
+        features = _edge_features(edge_features, len(tails))
+        if features is not None:
+            features = _mean_by_entry(matrix, heads, tails, features, directed)
+        return cls(matrix.indptr, matrix.indices, means, directed=directed, edge_features=features)
 
     def __repr__(self) -> str:
-        kind = ("weighted " if self.weights is not None else "") + ("directed" if self.directed else "undirected")
+        kind = "weighted " * self.weighted + ("directed" if self.directed else "undirected")
         return f"<Graph: {self.num_nodes:,} nodes, {self.num_edges:,} {kind} edges>"
 
     @property
@@ -141,22 +154,25 @@ class Graph:
         """The matrix of entry numbers, which shows where a rearrangement takes each entry."""
         return self._matrix(np.arange(self.num_entries, dtype=np.int32 if self.num_entries <= MAX_NODES else np.int64))
 
-    def _rearranged(self, numbered: sp.csr_array) -> Graph:
-        weights = None if self.weights is None else self.weights[numbered.data]
-        return self._derive(numbered.indptr, numbered.indices, weights, numbered.shape[1])
+    def _rearranged(self, indptr: np.ndarray, indices: np.ndarray, entries: np.ndarray | slice, width: int) -> Graph:
+        """A graph of some of this one's entries, which keep their weights and features."""
+        weights, features = (None if each is None else each[entries] for each in (self.weights, self.edge_features))
+        return self._derive(indptr, indices, weights, width, features)
 
     @cached_property
     def transposition(self) -> tuple[Graph, np.ndarray]:
-        """The transposed graph, and for each of its entries that entry's position in this graph."""
+        """The transposed graph, without edge features, and for each of its entries the position in this graph."""
         numbered = self._numbered().T.tocsr()
-        return self._rearranged(numbered), numbered.data
+        weights = None if self.weights is None else self.weights[numbered.data]
+        return self._derive(numbered.indptr, numbered.indices, weights, self.num_nodes), numbered.data
 
     @cached_property
     def reverse(self) -> Graph:
         """The graph in which each destination hears from the nodes that it points to."""
         if self.num_nodes != self.num_sources:
             raise InputError("A rectangular graph has no reverse. Cut it from a square one with `Graph.block`.")
-        return self.transposition[0]
+        transpose, entries = self.transposition
+        return self._rearranged(transpose.indptr, transpose.indices, entries, self.num_nodes)
 
     @property
     def directions(self) -> tuple[Graph, ...]:
@@ -165,18 +181,20 @@ class Graph:
 
     @cached_property
     def undirected(self) -> Graph:
-        """The same edges without their direction."""
+        """The same edges without their direction or features."""
         if not self.directed:
             return self
         return Graph.from_edges(self.indices, self.destinations, self.num_nodes, self.weights)
 
     @cached_property
     def with_self_loops(self) -> Graph:
-        """Ã = A + I."""
+        """Ã = A + I. A loop's edge features are zero."""
         starts = self.indptr[:-1]
         weights = None if self.weights is None else np.insert(self.weights, starts, 1)
         indices = np.insert(self.indices, starts, np.arange(self.num_nodes))
-        looped = self._derive(self.indptr + np.arange(self.num_nodes + 1), indices, weights, self.num_sources)
+        features = None if self.edge_features is None else np.insert(self.edge_features, starts, 0, axis=0)
+        indptr = self.indptr + np.arange(self.num_nodes + 1)
+        looped = self._derive(indptr, indices, weights, self.num_sources, features)
         looped.in_degree, looped.out_degree = self.in_degree + 1, self.out_degree + 1
         return looped
 
@@ -200,10 +218,19 @@ class Graph:
         """√(d_in(i) / d_out(j)) for each edge from j to i: the factors that turn a mean into D^-½ A D^-½."""
         return np.sqrt(self.in_degree[self.destinations] / self.out_degree[self.indices])
 
+    @cached_property
+    def locality(self) -> np.ndarray:
+        """A sort key that brings neighbours close in memory: the order of a breadth-first search from the top hub."""
+        order = breadth_first_order(self.to_scipy(), np.diff(self.indptr).argmax(), return_predecessors=False)
+        key = np.full(self.num_nodes, len(order))
+        key[order] = np.arange(len(order))
+        return key
+
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The edges among `nodes`, with node k standing for `nodes[k]`. The degrees stay the whole graph's."""
-        nodes = _node_numbers(nodes, self.num_nodes)
-        part = self._rearranged(self._numbered()[nodes][:, nodes])
+        nodes = node_numbers(nodes, self.num_nodes)
+        numbered = self._numbered()[nodes][:, nodes]
+        part = self._rearranged(numbered.indptr, numbered.indices, numbered.data, len(nodes))
         part.in_degree, part.out_degree = self.in_degree[nodes], self.out_degree[nodes]
         if self.directed:
             part.reverse.in_degree, part.reverse.out_degree = part.out_degree, part.in_degree
@@ -221,15 +248,38 @@ class Graph:
 
     def _first_rows(self, num_nodes: int, num_sources: int) -> Graph:
         end = self.indptr[num_nodes]
-        indices = _node_numbers(self.indices[:end], num_sources)
-        weights = None if self.weights is None else self.weights[:end]
-        part = self._derive(self.indptr[: num_nodes + 1], indices, weights, num_sources)
+        indices = node_numbers(self.indices[:end], num_sources)
+        part = self._rearranged(self.indptr[: num_nodes + 1], indices, slice(end), num_sources)
         part.in_degree, part.out_degree = self.in_degree[:num_nodes], self.out_degree[:num_sources]
         return part
 
+    def sample(
+        self, nodes: np.ndarray, indptr: np.ndarray, indices: np.ndarray, entries: np.ndarray, factors: np.ndarray
+    ) -> Graph:
+        """A sampler's block: these `entries`, with their weights times `factors`, among `nodes` renumbered from 0."""
+        part = self._rearranged(indptr, node_numbers(indices, len(nodes)), entries, len(nodes))
+        part.weights = _frozen(factors if part.weights is None else part.weights * factors, np.float32)
+        part.in_degree, part.out_degree = self.in_degree[nodes[: part.num_nodes]], self.out_degree[nodes]
+        return part
+
+
+def _mean_by_entry(
+    matrix: sp.csr_array, heads: np.ndarray, tails: np.ndarray, features: np.ndarray, directed: bool
+) -> np.ndarray:
+    """For each entry of the matrix, the mean of the features of the rows that merged into it."""
+    if not matrix.nnz:
+        return features[:0]
+    rows = np.arange(len(heads))
+    if not directed:
+        heads, tails, rows = np.concatenate([heads, tails]), np.concatenate([tails, heads]), np.tile(rows, 2)
+    numbered = sp.csr_array((np.arange(1, matrix.nnz + 1), matrix.indices, matrix.indptr), shape=matrix.shape)
+    entries = numbered[heads, tails]  # 0 for a row that was left out.
+    members = sp.csr_array((np.ones(len(rows), np.float32), (entries, rows)), (matrix.nnz + 1, len(features)))[1:]
+    return (members @ features) / members.sum(axis=1)[:, None]
+
 
 def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
-    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype=dtype).view()
     view.flags.writeable = False
     return view
 
@@ -238,7 +288,7 @@ def _inverse_power(degree: np.ndarray, power: float) -> np.ndarray:
     return np.where(degree > 0, degree, 1).astype(np.float64) ** -power
 
 
-def _node_numbers(values: ArrayLike, num_nodes: int) -> np.ndarray:
+def node_numbers(values: ArrayLike, num_nodes: int) -> np.ndarray:
     numbers = np.asarray(values)
     if not 0 <= num_nodes <= MAX_NODES:
         raise InputError(f"A graph holds at most {MAX_NODES:,} nodes, not {num_nodes:,}.")
@@ -262,3 +312,12 @@ def _edge_weights(values: ArrayLike, count: int) -> np.ndarray:
     if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
         raise InputError(f"Edge {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and not negative.")
     return weights
+
+
+def _edge_features(values: ArrayLike | None, count: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    features = np.array(values, dtype=np.float32)
+    if features.ndim != 2 or len(features) != count or not np.isfinite(features).all():
+        raise InputError(f"Edge features must be finite numbers of shape ({count}, columns), not {features.shape}.")
+    return features if features.shape[1] else None

@@ -58,7 +58,7 @@ class DataOptions:
         """Read the data, and say how it was read."""
         from nodewise.io import load
 
-        given = vars(self) | {"drop": self.drop or (), "split": None if self.shares else self.split}
+        given: dict[str, Any] = vars(self) | {"drop": self.drop or (), "split": None if self.shares else self.split}
         given["types"] = dict(_pair(each, "--type", "COL=KIND", str.rpartition) for each in given.pop("type") or ())
         data = load(**given)
         for note in (*data.notes, f"Read {data.summary}."):
@@ -109,7 +109,7 @@ def _value(text: str) -> Any:
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of a command's dataclass parameters as parameters of the command itself."""
     own = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)

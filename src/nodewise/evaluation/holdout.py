@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,9 @@ def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     # No label is left to validate on, so the final fit stops where the scored ones did best.
     best_epochs = [trial.predictor.history.best_epoch for trial in trials] or [min(settings.epochs, _UNSCORED_EPOCHS)]
     everything = Split(labelled, labelled[:0], labelled[:0])
-    final = trainer.fit(everything, "Training on all labels", epochs=round(np.mean(best_epochs)), seconds=seconds)
+    epochs, choices = round(np.mean(best_epochs)), trials[0].predictor.choices if trials else None
+    limits: dict[str, Any] = {"epochs": epochs, "seconds": seconds} if trainer.recipe.trains else {}
+    final = trainer.fit(everything, "Training on all labels", choices, **limits)
     final.recipe = trainer.recipe
     if trials:
         final.history = trials[0].predictor.history

@@ -4,14 +4,15 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from torch import nn
 
 from nodewise import metrics
-from nodewise.dataset import Dataset, Split
-from nodewise.pipeline.predictor import Predictor
+from nodewise.dataset import Dataset, Split, fingerprint
+from nodewise.pipeline import Job, Predictor, make_predictor
 from nodewise.recipes import Recipe
 from nodewise.training import Epoch
 
@@ -25,20 +26,37 @@ class Trainer:
     recipe: Recipe
     module: nn.Module | None = None
     progress: Progress | None = None
+    checkpoints: Path | None = None
+    """A folder from which stopped fits resume."""
+    memory: float = 0
 
     @property
     def metric(self) -> str:
         return metrics.resolve_metric(self.recipe.training.metric, self.data.multilabel)
 
     def warn_of_unused_edges(self) -> None:
-        graph = self.data.graph
-        if self.recipe.model.kind == "mlp" and (graph.directed or graph.weights is not None):
-            logging.getLogger("nodewise").warning("An MLP reads no edges, so their weights and direction play no part.")
+        graph, model, features = self.data.graph, self.recipe.model, self.recipe.features
+        reads_edges = features.topology or features.deepwalk or self.recipe.correct_and_smooth.enabled
+        log = logging.getLogger("nodewise")
+        if model.kind == "mlp" and graph.weighted and not reads_edges:
+            log.warning(f"The recipe {self.recipe.name} reads no edges, so their weights play no part.")
+        if model.kind in ("mlp", "label-propagation") and graph.directed:
+            log.warning(f"The recipe {self.recipe.name} makes no use of the edges' direction.")
+        if graph.edge_features is not None and not (
+            features.edge_sums or model.edge_features or model.kind == "custom"
+        ):
+            log.warning(f"The recipe {self.recipe.name} makes no use of the edge features.")
 
-    def fit(self, split: Split, title: str, **training: Any) -> Predictor:
+    def fit(self, split: Split, title: str, choices: dict[str, Any] | None = None, **training: Any) -> Predictor:
         """Train on the split's training labels, with these `training` settings changed."""
+        predictor = make_predictor(self.recipe.set({"training": training}))
+        checkpoint = None
+        if self.checkpoints:
+            identity = self.data.fingerprint, predictor.recipe.to_toml(), repr(self.module), split.train, split.valid
+            checkpoint = self.checkpoints / f"{fingerprint(*identity)}.safetensors"
         progress = self.progress and partial(self.progress, title)
-        return Predictor.fit(self.data.task(split), self.recipe.set({"training": training}), self.module, progress)
+        predictor.fit(self.data.task(split), Job(self.module, progress, checkpoint, self.memory, choices or {}))
+        return predictor
 
     def predict(self, predictor: Predictor, split: Split, nodes: np.ndarray) -> np.ndarray:
         """Probabilities for held-out nodes, from the split's training labels alone."""

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ive
 
 from nodewise.errors import InputError
-from nodewise.graph import Graph, _node_numbers
+from nodewise.graph import Graph, node_numbers
 from nodewise.kernels.wavelets import characteristic_functions
 
 DEFAULT_CAP = 512
@@ -34,7 +34,7 @@ def topology_features(
     if graph.num_nodes != graph.num_sources:
         raise InputError("Topology features need a square graph. Pass the whole graph, and choose rows with `nodes`.")
     graph = graph.undirected
-    centres = np.arange(graph.num_nodes) if nodes is None else _node_numbers(nodes, graph.num_nodes)
+    centres = np.arange(graph.num_nodes) if nodes is None else node_numbers(nodes, graph.num_nodes)
     cap = min(cap, graph.num_nodes)
     return characteristic_functions(
         _heaviest_first(graph),

@@ -15,7 +15,7 @@ from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import empty, reading, writing
 from nodewise.kernels.scalars import ONE, ZERO, get, put
 
-_AHEAD = 12  # Source rows are scattered in memory, so each is fetched this many edges before its use.
+_AHEAD = 16  # Source rows are scattered in memory, so each is fetched this many edges before its use.
 
 
 def weighted_sum(

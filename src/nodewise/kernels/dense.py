@@ -7,6 +7,7 @@ from llvmlite import binding
 from torch import Tensor
 
 _ROWS_AT_ONCE = 4096
+_SLABS = 16
 
 
 @cache
@@ -33,6 +34,11 @@ def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:
 
 def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     """xᵀ·gradient, in float32."""
+    if x.dtype == torch.float32 and len(x) >= _SLABS * _ROWS_AT_ONCE:
+        # BLAS shares out a product by its output, which is small here. Slabs of rows share out the long side.
+        even = len(x) - len(x) % _SLABS
+        left, right = (matrix[:even].unflatten(0, (_SLABS, -1)) for matrix in (x, gradient))
+        return torch.bmm(left.mT, right).sum(0).addmm_(x[even:].T, gradient[even:])
     if is_native(x.dtype):
         return (x.T @ gradient).float()
     total = torch.zeros(x.shape[1], gradient.shape[1])

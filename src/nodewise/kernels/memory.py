@@ -1,6 +1,10 @@
 """Tensors as kernels see them. NumPy has no bfloat16, so it crosses as uint16."""
 
 import math
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -9,16 +13,48 @@ from torch import Tensor
 _CACHE_LINE = 64
 _HUGE = 4 * 2**20
 
+_spares: ContextVar[dict[int, np.ndarray] | None] = ContextVar("spares", default=None)
+
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """An uninitialised tensor. NumPy asks for huge pages and PyTorch doesn't, which makes a first write 7× faster."""
     size = math.prod(shape) * dtype.itemsize
     if size < _HUGE:
         return torch.empty(shape, dtype=dtype)
-    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    spares = _spares.get()
+    buffer = _take(spares or {}, size + _CACHE_LINE)
     start = -buffer.ctypes.data % _CACHE_LINE
-    storage = torch.from_numpy(buffer[start : start + size]).untyped_storage()
-    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)  # Autograd forbids writing to a view.
+    aligned = buffer[start : start + size]
+    if spares is not None:
+        weakref.finalize(aligned, spares.__setitem__, id(buffer), buffer)
+    storage = torch.from_numpy(aligned).untyped_storage()
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return torch.empty(0, dtype=dtype).set_(storage, 0, shape, strides)  # Autograd forbids writing to a view.
+
+
+def _take(spares: dict[int, np.ndarray], size: int) -> np.ndarray:
+    """A spare buffer of about this size. Failing that, a new one, for which spares of as many bytes are freed."""
+    sizes = sorted((len(buffer), key) for key, buffer in list(spares.items()))
+    for length, key in sizes:
+        if size <= length <= 2 * size:
+            return spares.pop(key)
+    freed = 0
+    for length, key in sizes:
+        if freed < size and length < size:
+            freed += len(spares.pop(key))
+    return np.empty(size, np.uint8)
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Within this, `empty` reuses the memory of its dead tensors, which saves the system from zeroing fresh pages."""
+    spares: dict[int, np.ndarray] = {}
+    token = _spares.set(spares)
+    try:
+        yield
+    finally:
+        _spares.reset(token)
+        spares.clear()
 
 
 def writing(tensor: Tensor) -> np.ndarray:

@@ -4,6 +4,7 @@ x̂ is x, or each row of x standardised (layer norm). Batch norm folds its stati
 The backward pass recomputes the activation and the dropout mask, so it needs the input alone.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,14 +36,14 @@ def _ranges(x: Tensor) -> list[int]:
     return threads.even_ranges(len(x), _WORK_PER_ELEMENT * x.shape[1])
 
 
-def _column_sums(function: Any, x: Tensor, *arguments: Any) -> np.ndarray:
-    """Run a kernel that adds two figures for each column, and return their totals."""
+def _column_sums(add_sums: Callable[[int, int, np.ndarray], None], x: Tensor) -> np.ndarray:
+    """Call `add_sums(first, last, sums)` on runs of rows, and return the totals of its two figures for each column."""
 
     def over_range(first: int, last: int) -> np.ndarray:
         total = np.zeros((2, x.shape[1]))
         for start in range(first, last, _ROWS_PER_SUM):
             sums = np.zeros(total.shape, np.float32)
-            function(start, min(start + _ROWS_PER_SUM, last), *arguments, sums[0], sums[1])
+            add_sums(start, min(start + _ROWS_PER_SUM, last), sums)
             total += sums
         return total
 
@@ -52,14 +53,15 @@ def _column_sums(function: Any, x: Tensor, *arguments: Any) -> np.ndarray:
 def column_moments(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and biased variance."""
     origin = reading(x[:: max(1, len(x) // 16)].float().mean(0))  # Near the mean, so that the squares don't cancel.
-    mean, square = _column_sums(_add_moments, x, reading(x), origin) / len(x)
+    source = reading(x)
+    mean, square = _column_sums(lambda first, last, sums: _add_moments(source[first:last], origin, *sums), x) / len(x)
     return (origin + mean).astype(np.float32), np.maximum(square - mean**2, 0).astype(np.float32)
 
 
 @kernel
-def _add_moments(first: int, last: int, x: Any, origin: Any, sums: Any, squares: Any) -> None:
-    width = x.shape[1]
-    for row in range(first, last):
+def _add_moments(x: Any, origin: Any, sums: Any, squares: Any) -> None:
+    rows, width = x.shape
+    for row in range(rows):
         for column in range(width):
             value = get(x, row * width + column) - get(origin, column)
             put(sums, column, get(sums, column) + value)
@@ -68,7 +70,8 @@ def _add_moments(first: int, last: int, x: Any, origin: Any, sums: Any, squares:
 
 def transform(x: Tensor, how: Transform) -> Tensor:
     out = empty(*x.shape, dtype=x.dtype)
-    threads.run(_transform_rows, _ranges(x), reading(x), *how, writing(out))
+    source, target = reading(x), writing(out)
+    threads.run(lambda first, last: transform_rows(first, source[first:last], *how, target[first:last]), _ranges(x))
     return out
 
 
@@ -87,14 +90,14 @@ def _row_moments(x: Any, row: int, by_row: bool) -> tuple[Any, Any]:
 
 
 @kernel
-def _transform_rows(
-    first: int, last: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any,
-    seed: int, out: Any,
-) -> None:  # fmt: skip
+def transform_rows(
+    first: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any, seed: int, out: Any
+) -> None:
+    """x is a run of the input's rows that starts at `first`. The dropout mask follows from that position."""
     width, kept = x.shape[1], ONE / (ONE - dropout)
-    for row in range(first, last):
+    for row in range(len(x)):
         mean, inverse = _row_moments(x, row, by_row)
-        key = draw(seed, row)
+        key = draw(seed, first + row)
         for column in range(width):
             standard = (get(x, row * width + column) - get(centre, column) - mean) * inverse
             value = activate(standard * get(scale, column) + get(shift, column), slope)
@@ -104,18 +107,23 @@ def _transform_rows(
 def transform_backward(x: Tensor, how: Transform, gradient: Tensor) -> tuple[Tensor, np.ndarray]:
     """The gradient of x, and those of the shift and the scale as two rows. The centre counts as a constant."""
     out = empty(*x.shape, dtype=x.dtype)
-    return out, _column_sums(_backward_rows, x, reading(x), *how, reading(gradient), writing(out))
+    source, change, target = reading(x), reading(gradient), writing(out)
+
+    def add_sums(first: int, last: int, sums: np.ndarray) -> None:
+        backward_rows(first, source[first:last], *how, change[first:last], target[first:last], *sums)
+
+    return out, _column_sums(add_sums, x)
 
 
 @kernel
-def _backward_rows(
-    first: int, last: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any,
-    seed: int, gradient: Any, out: Any, shift_sums: Any, scale_sums: Any,
+def backward_rows(
+    first: int, x: Any, centre: Any, scale: Any, shift: Any, by_row: bool, slope: Any, dropout: Any, seed: int,
+    gradient: Any, out: Any, shift_sums: Any, scale_sums: Any,
 ) -> None:  # fmt: skip
     width, kept = x.shape[1], ONE / (ONE - dropout)
-    for row in range(first, last):
+    for row in range(len(x)):
         mean, inverse = _row_moments(x, row, by_row)
-        key, total, along = draw(seed, row), ZERO, ZERO
+        key, total, along = draw(seed, first + row), ZERO, ZERO
         for column in range(width):
             standard = (get(x, row * width + column) - get(centre, column) - mean) * inverse
             change = get(gradient, row * width + column) * (kept if survives(key, column, dropout) else ZERO)

@@ -1,11 +1,11 @@
-"""Matrix products that skip the zeros of a dense matrix H.
+"""A norm, ReLU and dropout, fused with the matrix products that follow them.
 
-After ReLU and dropout, most of a hidden layer is zero. All three products of a linear layer can pass over those zeros:
-H·W, Hᵀ·G and, because a zero output of ReLU takes no gradient, G·Wᵀ. The results are exact.
+After ReLU and dropout, most of a hidden layer H is zero. All three products of a linear layer can pass over those
+zeros: H·W, Hᵀ·G and, because a zero output of ReLU takes no gradient, G·Wᵀ. The results are exact.
 
-H is cut into blocks, and each block's non-zeros are listed. The other operand is copied, one panel at a time, to a
-buffer that fits the first-level cache, where each non-zero costs one run of multiply-adds.
-An output or a gradient may have fewer rows than H. It then stands for H's first rows.
+H is never stored. Each pass computes a few hundred of its rows at a time, and lists their non-zeros block by block.
+The other operand is copied, one panel at a time, to a buffer that fits the first-level cache, where each non-zero
+costs one run of multiply-adds. An output or a gradient may have fewer rows than H, and then stands for the first.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ from nodewise.kernels import threads
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import empty, reading, writing
-from nodewise.kernels.scalars import ZERO, get, put
+from nodewise.kernels.normalization import Transform, backward_rows, transform_rows
+from nodewise.kernels.scalars import get, put
 
 LANES = 64  # A panel's width: eight AVX2 registers.
 _DEPTH = 96  # A panel's height: 24 KiB.
@@ -37,30 +38,40 @@ def _listing(width: int) -> tuple[np.ndarray, ...]:
 
 
 @kernel
-def _list_rows(h: Any, first: int, rows: int, listing: Any) -> None:
-    """List the non-zeros of some rows, with one segment for each block of columns and row."""
+def _list_rows(h: Any, listing: Any) -> None:
+    """List the non-zeros, with one segment for each block of columns and row."""
     starts, places, values = listing
-    width, count, segment = h.shape[1], 0, 0
-    for block in range(0, width, _DEPTH):
-        for row in range(first, first + rows):
-            put(starts, segment, count)
-            segment += 1
-            v.prefetch(v.zeros(_DEPTH), h, (row + 8) * width + block)
-            for place in range(0, min(_DEPTH, width - block), 8):
-                eight = v.head(v.load_over(v.zeros(8), h, row * width + block + place), width - block - place)
-                count += v.store_nonzeros(eight, place, values, places, count)
-    put(starts, segment, count)
+    (rows, width), count = h.shape, 0
+    for block in range(-(-width // _DEPTH)):
+        for row in range(rows):
+            put(starts, block * rows + row, count)
+            for column in range(block * _DEPTH, min(width, (block + 1) * _DEPTH), 8):
+                eight = v.head(v.load_over(v.zeros(8), h, row * width + column), width - column)
+                count += v.store_nonzeros(eight, column - block * _DEPTH, values, places, count)
+    put(starts, -(-width // _DEPTH) * rows, count)
 
 
 @kernel
-def _transpose_rows(h: Any, first: int, rows: int, out: Any) -> None:
-    """out[column, r] = h[first + r, column], with zeros for r ≥ rows."""
-    width, height = out.shape
-    for start in range(0, height, 8):
-        for column in range(width):
-            for row in range(start, start + 8):
-                value = get(h, (first + min(row, rows - 1)) * width + column)
-                put(out, column * height + row, value if row < rows else ZERO)
+def _transpose_listing(listing: Any, rows: int, width: int, transposed: Any) -> None:
+    """List the same non-zeros by block of rows and column, with a counting sort."""
+    starts, places, values = listing
+    ends, new_places, new_values = transposed
+    segments = _ROWS // _DEPTH * width
+    for segment in range(segments + 2):
+        put(ends, segment, 0)
+    # Counts go two places ahead, so that filling a segment through `ends[segment + 1]` leaves its start behind.
+    for filling in range(2):
+        for block in range(-(-width // _DEPTH)):
+            for row in range(rows):
+                origin = row // _DEPTH * width + block * _DEPTH + 2 - filling
+                for entry in range(get(starts, block * rows + row), get(starts, block * rows + row + 1)):
+                    slot = get(ends, origin + get(places, entry))
+                    put(ends, origin + get(places, entry), slot + 1)
+                    if filling:
+                        put(new_places, slot, row % _DEPTH)
+                        put(new_values, slot, get(values, entry))
+        for segment in range(2, 0 if filling else segments + 2):
+            put(ends, segment, get(ends, segment) + get(ends, segment - 1))
 
 
 @inline
@@ -98,23 +109,30 @@ def _multiply_rows(first: int, rows: int, listing: Any, weight: Any, panel: Any,
             v.store(v.load(v.zeros(LANES), sums, row * LANES), out, (first + row) * width + column, width - column)
 
 
-def multiply(h: Tensor, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-    """H[:n]·W for each W and n."""
-    source = reading(h)
-    outs = [empty(count, weight.shape[1], dtype=h.dtype) for weight, count in zip(weights, rows, strict=True)]
+def multiply(x: Tensor, how: Transform, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+    """H[:n]·W for each W and n, where H is x transformed."""
+    source, width = reading(x), x.shape[1]
+    outs = [empty(count, weight.shape[1], dtype=x.dtype) for weight, count in zip(weights, rows, strict=True)]
     pairs = [(reading(weight), writing(out)) for weight, out in zip(weights, outs, strict=True)]
 
     def over_range(first: int, last: int) -> None:
-        listing, panel, sums = _listing(h.shape[1]), _aligned(_DEPTH, LANES), _aligned(_ROWS, LANES)
+        h, listing = _aligned(_ROWS, width), _listing(width)
+        panel, sums = _aligned(_DEPTH, LANES), _aligned(_ROWS, LANES)
         for start in range(first, last, _ROWS):
             count = min(_ROWS, last - start)
-            _list_rows(source, start, count, listing)
+            transform_rows(start, source[start : start + count], *how, h)
+            _list_rows(h[:count], listing)
             for weight, out in pairs:
                 if start < len(out):
                     _multiply_rows(start, count, listing, weight, panel, sums, out)
 
-    threads.run(over_range, threads.even_ranges(max(rows), 16 * h.shape[1], _ROWS))
+    threads.run(over_range, _ranges(max(rows), width))
     return outs
+
+
+def _ranges(rows: int, width: int) -> list[int]:
+    """Each range has its own buffers, so there are few."""
+    return threads.even_ranges(rows, 16 * width, _ROWS * -(-max(rows, 1) // (32 * _ROWS)))
 
 
 @kernel
@@ -123,31 +141,6 @@ def _add_outer(first: int, listing: Any, gradient: Any, panel: Any, sums: Any) -
         for block in range(_ROWS // _DEPTH):
             _fill_panel(panel, gradient, first + block * _DEPTH, index * LANES)
             _add_product(listing, block, sums.shape[1], panel, sums[index], False)
-
-
-def weight_gradients(h: Tensor, gradients: Sequence[Tensor]) -> list[Tensor]:
-    """Hᵀ·G for each G, in float32."""
-    width, source, arrays = h.shape[1], reading(h), [reading(gradient) for gradient in gradients]
-
-    def over_range(first: int, last: int) -> list[Tensor]:
-        listing, panel, transposed = _listing(width), _aligned(_DEPTH, LANES), _aligned(width, _ROWS)
-        totals = [empty(-(-array.shape[1] // LANES), width, LANES) for array in arrays]
-        for total in totals:
-            total.numpy().fill(0)
-        for start in range(first, last, _ROWS):
-            _transpose_rows(source, start, min(_ROWS, last - start), transposed)
-            _list_rows(reading(transposed), 0, width, listing)
-            for array, total in zip(arrays, totals, strict=True):
-                if start < len(array):
-                    _add_outer(start, listing, array, panel, total.numpy())
-        return totals
-
-    # Each range keeps its own totals, so there are few.
-    parts = threads.run(over_range, threads.even_ranges(len(h), 16 * width, _ROWS * -(-len(h) // (16 * _ROWS))))
-    return [
-        sum(totals[1:], totals[0]).transpose(0, 1).flatten(1)[:, : array.shape[1]]
-        for array, totals in zip(arrays, zip(*parts, strict=True), strict=True)
-    ]
 
 
 @kernel
@@ -167,37 +160,53 @@ def _add_dots(first: int, rows: int, listing: Any, gradient: Any, weight: Any, p
 
 
 @kernel
-def _scatter_dots(first: int, rows: int, listing: Any, sums: Any, out: Any) -> None:
-    """Write the finished dot products among zeros, and clear the partial sums."""
+def _scatter_dots(rows: int, listing: Any, sums: Any, h: Any) -> None:
+    """Replace H's non-zeros by their finished dot products, and clear the partial sums."""
     starts, places, _ = listing
-    width = out.shape[1]
-    for slot in range(first * width, (first + rows) * width):
-        put(out, slot, ZERO)
+    width = h.shape[1]
     for block in range(-(-width // _DEPTH)):
         for row in range(rows):
-            origin = (first + row) * width + block * _DEPTH
             for entry in range(get(starts, block * rows + row), get(starts, block * rows + row + 1)):
-                put(out, origin + get(places, entry), v.add_lanes(v.load(v.zeros(8), sums, entry * 8)))
+                dot = v.add_lanes(v.load(v.zeros(8), sums, entry * 8))
+                put(h, row * width + block * _DEPTH + get(places, entry), dot)
                 v.store(v.zeros(8), sums, entry * 8, 8)
 
 
-def input_gradient(h: Tensor, gradients: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
-    """Σ G·Wᵀ where H is not zero, and zero elsewhere."""
-    width, source, out = h.shape[1], reading(h), empty(*h.shape, dtype=h.dtype)
-    pairs = [(reading(gradient), reading(weight)) for gradient, weight in zip(gradients, weights, strict=True)]
+def backward(
+    x: Tensor, how: Transform, weights: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> tuple[Tensor, np.ndarray, list[Tensor]]:
+    """What `normalization.transform_backward` returns, and the gradient of each weight."""
+    out, width = empty(*x.shape, dtype=x.dtype), x.shape[1]
+    source, target = reading(x), writing(out)
+    pairs = [(reading(weight), reading(gradient)) for weight, gradient in zip(weights, gradients, strict=True)]
 
-    def over_range(first: int, last: int) -> None:
-        listing, panel, sums = _listing(width), _aligned(_DEPTH, LANES), _aligned(_ROWS * width, 8)
-        cleared = 0
+    def over_range(first: int, last: int) -> list[np.ndarray]:
+        h, panel, listing, transposed = (
+            _aligned(_ROWS, width),
+            _aligned(_DEPTH, LANES),
+            _listing(width),
+            _listing(width),
+        )
+        dots, cleared = _aligned(_ROWS * width, 8), 0
+        column_sums = np.zeros((2, width), np.float32)
+        totals = [_aligned(-(-weight.shape[1] // LANES), width, LANES) for weight, _ in pairs]
+        for total in totals:
+            total.fill(0)
         for start in range(first, last, _ROWS):
-            count = min(_ROWS, last - start)
-            _list_rows(source, start, count, listing)
+            count, rows = min(_ROWS, last - start), slice(start, min(start + _ROWS, last))
+            transform_rows(start, source[rows], *how, h)
+            _list_rows(h[:count], listing)
+            _transpose_listing(listing, count, width, transposed)
             entries = listing[0][count * -(-width // _DEPTH)]
-            sums[cleared:entries], cleared = 0, max(cleared, entries)
-            for gradient, weight in pairs:
+            dots[cleared:entries], cleared = 0, max(cleared, entries)
+            for (weight, gradient), total in zip(pairs, totals, strict=True):
                 if start < len(gradient):
-                    _add_dots(start, count, listing, gradient, weight, panel, sums)
-            _scatter_dots(start, count, listing, sums, writing(out))
+                    _add_outer(start, transposed, gradient, panel, total)
+                    _add_dots(start, count, listing, gradient, weight, panel, dots)
+            _scatter_dots(count, listing, dots, h)
+            backward_rows(start, source[rows], *how, reading(h), target[rows], *column_sums)
+        return [column_sums, *totals]
 
-    threads.run(over_range, threads.even_ranges(len(h), 16 * width, _ROWS))
-    return out
+    column_sums, *totals = (sum(parts) for parts in zip(*threads.run(over_range, _ranges(len(x), width)), strict=True))
+    by_weight = (torch.from_numpy(total).transpose(0, 1).flatten(1) for total in totals)
+    return out, column_sums, [each[:, : weight.shape[1]] for each, weight in zip(by_weight, weights, strict=True)]

@@ -180,14 +180,14 @@ def prefetch(typing: Any, like: Any, array: Any, offset: Any) -> Any:
         address, _ = _address(context, builder, array, *values[1:])
         start = builder.bitcast(address, cgutils.voidptr_t)
         for line in range(0, like.lanes * array.dtype.bitwidth // 8, 64):
-            for_reading, every_level, data = INT32(0), INT32(3), INT32(1)
+            for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
             _call(
                 builder,
                 "llvm.prefetch.p0",
                 ir.VoidType(),
                 builder.gep(start, [INT64(line)]),
                 for_reading,
-                every_level,
+                second_level,
                 data,
             )
 

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from nodewise import ops
 from nodewise.graph import Graph
-from nodewise.nn.layer import GraphLayer
+from nodewise.nn.layer import GraphLayer, edge_features
 
 
 class GATConv(GraphLayer):
     """x′_i = Σ_j α_ij z_j + W₁ x_i + b, with z = W₀ x (Veličković et al. 2018). Heads are concatenated.
 
-    α_ij is the softmax over i's sources and i itself of LeakyReLU(a_src·z_j + a_dst·z_i) + log w_ij.
+    α_ij is the softmax over i's sources and i itself of LeakyReLU(a_src·z_j + a_dst·z_i + a_edge·f_ij) + log w_ij.
+    f_ij is the graph's `edge_inputs` edge features or, with an `edge_width`, a ReLU layer of that width on them.
     If `normalized`, z_j is divided by √d_j and the sum multiplied by √d_i (Bag of Tricks, Wang et al. 2021),
     so that uniform attention gives `GCNConv`.
     """
@@ -29,6 +30,8 @@ class GATConv(GraphLayer):
         skip: bool = False,
         bias: bool = True,
         directed: bool = False,
+        edge_inputs: int = 0,
+        edge_width: int = 0,
         edge_dropout: float = 0.0,
         attention_dropout: float = 0.0,
     ) -> None:
@@ -41,6 +44,10 @@ class GATConv(GraphLayer):
         # The shape is (directions, source and destination, heads, width), at Xavier's deviation for the last two.
         shape = 1 + directed, 1 + destination_term, heads, width
         self.attention = nn.Parameter(torch.randn(shape) * 2 / math.sqrt((heads + 1) * width))
+        self.edge_inputs = edge_inputs
+        self.edge_scorers = nn.ModuleList(
+            _edge_scorer(edge_inputs, edge_width, heads) for _ in range(1 + directed) if edge_inputs
+        )
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         weights = self.direction_weights
@@ -51,13 +58,11 @@ class GATConv(GraphLayer):
         ]
         first = weights if self.projects_first(graph, x, self.heads) else []
         products, out = self.project_with_skip(graph, x, [*first, *scorers])
-        looped = (direction.with_self_loops for direction in graph.directions)
-        edges = [
-            (each, self._attend(each, scores)) for each, scores in zip(looped, products[len(first) :], strict=True)
-        ]
+        looped = [direction.with_self_loops for direction in graph.directions]
+        edges = [(each, self._attend(each, index, products[len(first) + index])) for index, each in enumerate(looped)]
         return self.sum_messages(x, products[: len(first)], edges, out, self.heads)
 
-    def _attend(self, graph: Graph, scores: Tensor) -> Tensor:
+    def _attend(self, graph: Graph, direction: int, scores: Tensor) -> Tensor:
         by_source, *by_destination = scores.float().split(self.heads, 1)
         if self.normalized:
             by_source = by_source * torch.from_numpy(graph.out_degree).rsqrt()[:, None]
@@ -65,7 +70,13 @@ class GATConv(GraphLayer):
             graph,
             by_source=by_source,
             by_destination=by_destination[0][: graph.num_nodes] if by_destination else None,
+            by_edge=self.edge_scorers[direction](edge_features(graph, self.edge_inputs)) if self.edge_inputs else None,
             normalized=self.normalized,
             edge_dropout=self.edge_dropout if self.training else 0,
             dropout=self.attention_dropout if self.training else 0,
         )
+
+
+def _edge_scorer(inputs: int, width: int, heads: int) -> nn.Module:
+    encoder = [nn.Linear(inputs, width), nn.ReLU(inplace=True)] if width else []
+    return nn.Sequential(*encoder, nn.Linear(width or inputs, heads, bias=False))

@@ -1,5 +1,6 @@
 """Layers whose edge coefficients are fixed by the graph."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from nodewise import ops
 from nodewise.errors import InputError
-from nodewise.graph import Graph
+from nodewise.graph import Graph, Normalization
 from nodewise.nn.layer import GraphLayer, glorot
 
 
@@ -19,9 +20,14 @@ class Linear(nn.Module):
         self.weight = glorot(inputs, outputs)
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
-    def forward(self, graph: Graph, x: Any) -> Tensor:
-        (out,) = ops.project(ops.as_features(x), [self.weight], [graph.num_nodes])
+    def forward(self, graph: Graph | None, x: Any) -> Tensor:
+        (out,) = ops.project(ops.as_features(x), [self.weight], graph and [graph.num_nodes])
         return out if self.bias is None else out.add_(self.bias)
+
+
+def _surviving(matrix: Graph, rate: float) -> Tensor | None:
+    """The weights after edge dropout, scaled to keep their mean; None if no edge is dropped."""
+    return ops.to_dense(ops.dropout(torch.tensor(matrix.values)[None], rate)).T if rate else None
 
 
 class _FixedConv(GraphLayer):
@@ -32,10 +38,7 @@ class _FixedConv(GraphLayer):
         raise NotImplementedError
 
     def surviving(self, matrix: Graph) -> Tensor | None:
-        """The coefficients after edge dropout, scaled to keep their mean; None if no edge is dropped."""
-        if not (self.training and self.edge_dropout):
-            return None
-        return ops.to_dense(ops.dropout(torch.tensor(matrix.values)[None], self.edge_dropout)).T
+        return _surviving(matrix, self.edge_dropout if self.training else 0)
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         products, out = self.project_with_skip(
@@ -98,3 +101,26 @@ class SAGEConv(_FixedConv):
             pooled = ops.aggregate_max(direction, ops.to_dense(x), self.surviving(direction))
             out = ops.project_heads(pooled, weight, into=out)
         return out
+
+
+class APPNP(nn.Module):
+    """Z ← α S̃ Z + (1 − α) H from Z = H, for `steps` steps (Gasteiger et al. 2019). It has no parameters.
+
+    On a directed graph, S̃ is the mean of the two directions' matrices.
+    """
+
+    def __init__(
+        self, steps: int = 10, alpha: float = 0.9, normalization: Normalization = "symmetric", edge_dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.steps, self.alpha, self.normalization, self.edge_dropout = steps, alpha, normalization, edge_dropout
+
+    def forward(self, graph: Graph | Sequence[Graph], x: Tensor) -> Tensor:
+        """Give one graph, or one block for each step."""
+        z = x
+        for block in [graph] * self.steps if isinstance(graph, Graph) else graph:
+            share, z = z * (self.alpha / len(block.directions)), x[: block.num_nodes] * (1 - self.alpha)
+            for direction in block.directions:
+                matrix = direction.with_self_loops.normalized(self.normalization)
+                z = ops.aggregate(matrix, share, _surviving(matrix, self.edge_dropout if self.training else 0), into=z)
+        return z

@@ -27,14 +27,14 @@ class GraphLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.inputs}, {self.outputs}"
 
-    def forward(self, graph: Graph, x: Any) -> Tensor:
+    def forward(self, graph: Graph, x: Any, **extras: Any) -> Tensor:
         """From x of shape (sources, inputs), dense or sparse, compute the (destinations, outputs) result."""
         x = ops.as_features(x)
         if tuple(x.shape) != (graph.num_sources, self.inputs):
             raise InputError(f"x must have the shape ({graph.num_sources}, {self.inputs}), not {tuple(x.shape)}.")
         if graph.directed != self.directed:
             raise InputError(f"This graph needs a layer made with directed={graph.directed}.")
-        out = self.convolve(graph, x)
+        out = self.convolve(graph, x, **extras)
         return out if self.bias is None else out.add_(self.bias)
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
@@ -58,19 +58,31 @@ class GraphLayer(nn.Module):
         for index, (direction, coefficients) in enumerate(edges):
             if products:
                 out = ops.aggregate(direction, products[index], coefficients, into=out)
+                continue
+            if isinstance(x, ops.Constant) and coefficients is None:
+                gathered = x.aggregated(direction)
             else:
                 gathered = ops.aggregate(direction, ops.to_dense(x), coefficients, shared=True)
-                out = ops.project_heads(gathered, self.direction_weights[index], heads, into=out)
+            out = ops.project_heads(gathered, self.direction_weights[index], heads, into=out)
         return out
 
     def projects_first(self, graph: Graph, x: ops.Features, heads: int = 1) -> bool:
         """Whether aggregating x·W₀ costs less than multiplying the aggregate of x."""
-        if not isinstance(x, Tensor | ops.Rectified):
+        if isinstance(x, ops.SparseRows | ops.Columns):
             return True
         entries = (graph.num_entries + graph.num_nodes) * _GATHER_COST
         projecting = graph.num_sources * self.inputs * ops.projection_cost(x, [self.outputs]) + entries * self.outputs
-        return projecting < graph.num_nodes * self.inputs * self.outputs + entries * self.inputs * heads
+        multiplying = graph.num_nodes * self.inputs * (self.outputs + _GATHER_COST * 2 * heads)
+        return projecting < multiplying + entries * self.inputs * heads
 
 
 def glorot(inputs: int, outputs: int) -> nn.Parameter:
     return nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
+
+
+def edge_features(graph: Graph, columns: int) -> Tensor:
+    """The graph's edge features, for a layer that takes this many columns of them."""
+    found = 0 if graph.edge_features is None else graph.edge_features.shape[1]
+    if found != columns:
+        raise InputError(f"The layer takes {columns} edge features, and the graph has {found}.")
+    return torch.tensor(graph.edge_features)

@@ -1,7 +1,9 @@
 """Losses. Each takes logits of shape (nodes, classes), with class numbers or, for multi-label data, 0/1 rows."""
 
 import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,3 +30,12 @@ def loge_loss(logits: Tensor, labels: Tensor, epsilon: float = LOGE_EPSILON) -> 
 def savage_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """The mean of (1 − e^−c)², which is bounded (Masnadi-Shirazi and Vasconcelos 2008)."""
     return (-cross_entropy(logits, labels)).expm1().square().mean()
+
+
+def consistency_loss(probabilities: Sequence[Tensor], temperature: float = 0.5, multilabel: bool = False) -> Tensor:
+    """The mean squared distance of several noisy passes from their sharpened mean (GRAND, Feng et al. 2020)."""
+    passes = torch.stack(list(probabilities))
+    mean = passes.detach().mean(0)
+    target = (mean.logit() / temperature).sigmoid() if multilabel else (mean.log() / temperature).softmax(1)
+    squares = (passes - target).square()
+    return squares.mean() if multilabel else squares.sum(2).mean()

@@ -1,6 +1,8 @@
 """The skeleton that every model shares."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,62 +10,96 @@ from torch import Tensor, nn
 from nodewise import ops
 from nodewise.graph import Graph
 from nodewise.nn.attention import GATConv
-from nodewise.nn.convolution import GCNConv, Linear, SAGEConv
+from nodewise.nn.context import CSGNNConv
+from nodewise.nn.convolution import APPNP, GCNConv, Linear, SAGEConv
 from nodewise.nn.normalization import NormActivateDropout
 from nodewise.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the data decides about a network. The side information and the two smoothness figures are CS-GNN's."""
+
+    inputs: int
+    classes: int
+    directed: bool = False
+    edge_inputs: int = 0
+    side_inputs: int = 0
+    feature_smoothness: float = 1.0
+    label_smoothness: float = 0.0
 
 
 class Network(nn.Module):
     """Input dropout; then for each hidden layer: convolution (+ residual), norm, activation, dropout; then logits."""
 
-    def __init__(self, recipe: Recipe, inputs: int, classes: int, directed: bool = False) -> None:
+    def __init__(self, recipe: Recipe, shape: Shape) -> None:
         super().__init__()
-        model = recipe.model
+        model, inputs, spread = recipe.model, shape.inputs, recipe.propagation
         self.input_dropout, self.residual = recipe.dropout.input, model.residual
+        self.encoder = Linear(inputs, model.encoder) if model.encoder else None
         self.layers, self.transitions = nn.ModuleList(), nn.ModuleList()
+        inputs = model.encoder or inputs
         for _ in range(model.layers - (model.output == "graph")):
-            self.layers.append(_layer(recipe, inputs, model.width, model.heads, model.norm == "none", directed))
+            self.layers.append(_layer(recipe, shape, inputs, model.width, model.heads, bias=model.norm == "none"))
             inputs = model.width * model.heads
             self.transitions.append(NormActivateDropout(inputs, model.norm, model.activation, recipe.dropout.hidden))
-        last = (
-            Linear(inputs, classes) if model.output == "linear" else _layer(recipe, inputs, classes, 1, True, directed)
-        )
-        self.layers.append(last)
+        if model.output == "linear":
+            self.layers.append(Linear(inputs + shape.side_inputs, shape.classes))
+        else:
+            self.layers.append(_layer(recipe, shape, inputs, shape.classes, 1, bias=True))
+        self.propagation = None
+        if model.kind == "appnp":
+            self.propagation = APPNP(spread.steps, spread.alpha, spread.normalization, recipe.dropout.edge)
 
     @property
     def hops(self) -> list[bool]:
-        """For each layer, whether it reads the graph."""
-        return [not isinstance(layer, Linear) for layer in self.layers]
+        """For each layer, and then each step of APPNP, whether it reads the graph."""
+        steps = self.propagation.steps if self.propagation else 0
+        return [not isinstance(layer, Linear) for layer in self.layers] + [True] * steps
 
-    def forward(self, graph: Graph | Sequence[Graph], x: Any) -> Tensor:
-        """The logits of the destinations. Give one graph, or one block for each layer."""
-        blocks = [graph] * len(self.layers) if isinstance(graph, Graph) else graph
+    def forward(self, graph: Graph | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
+        """The logits of the destinations. Give one graph, or one block for each of `hops`."""
+        blocks = [graph] * len(self.hops) if isinstance(graph, Graph) else graph
         x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
+        if self.encoder:
+            x = self.encoder(None, x)
         previous = None
         for block, layer, transition in zip(blocks, self.layers, self.transitions, strict=False):
-            hidden = layer(block, x)
+            hidden = _apply(layer, block, x, side)
             if self.residual:
                 previous = hidden if previous is None else hidden.add_(previous[: len(hidden)])
-            x = transition(hidden)
-            x = ops.Rectified(x) if transition.activation == "relu" else x
-            del hidden  # Without gradients, this frees it before the next layer allocates.
-        return self.layers[-1](blocks[-1], x).float()
+            x = transition.deferred(hidden)
+        logits = _apply(self.layers[-1], blocks[len(self.transitions)], x, side).float()
+        return self.propagation(blocks[len(self.layers) :], logits) if self.propagation else logits
 
 
-def _layer(recipe: Recipe, inputs: int, width: int, heads: int, bias: bool, directed: bool) -> nn.Module:
-    model = recipe.model
+def _apply(layer: nn.Module, block: Graph, x: ops.Features, side: Tensor | None) -> Tensor:
+    if side is None:
+        return layer(block, x)
+    if isinstance(layer, Linear):
+        return layer(block, ops.join_columns([x, side[: x.shape[0]]]))
+    return layer(block, x, side=side)
+
+
+def _layer(recipe: Recipe, shape: Shape, inputs: int, width: int, heads: int, bias: bool) -> nn.Module:
+    model, dropout = recipe.model, recipe.dropout
     shared: dict[str, Any] = {
         "skip": model.skip,
         "bias": bias,
-        "directed": directed,
-        "edge_dropout": recipe.dropout.edge,
+        "directed": shape.directed,
+        "edge_dropout": dropout.edge,
     }
+    attentive = shared | {"attention_dropout": dropout.attention, "edge_inputs": shape.edge_inputs}
     match model.kind:
         case "gcn":
             return GCNConv(inputs, width, **shared)
         case "sage":
             return SAGEConv(inputs, width, aggregator=model.aggregator, **shared)
         case "gat":
-            shared |= {"destination_term": model.destination_term, "normalized": model.normalized}
-            return GATConv(inputs, width, heads, attention_dropout=recipe.dropout.attention, **shared)
+            attentive |= {"destination_term": model.destination_term, "normalized": model.normalized}
+            return GATConv(inputs, width, heads, edge_width=model.edge_width, **attentive)
+        case "cs-gnn":
+            attention_width = max(1, math.ceil(inputs * math.sqrt(shape.feature_smoothness)))
+            attentive |= {"cut": shape.label_smoothness, "side_inputs": shape.side_inputs}
+            return CSGNNConv(inputs, width, attention_width, **attentive)
     return Linear(inputs, width, bias=bias)

@@ -33,6 +33,10 @@ class NormActivateDropout(nn.Module):
             self.register_buffer("running_variance", torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.deferred(x).tensor
+
+    def deferred(self, x: Tensor) -> ops.Activated:
+        """The result in a form that the next layer can fuse with its products."""
         norm: ops.BatchStatistics | Literal["layer"] | None = "layer" if self.norm == "layer" else None
         if self.norm == "batch":
             norm = ops.BatchStatistics(self.running_mean, self.running_variance, self.training)

@@ -2,15 +2,16 @@
 
 from nodewise.ops.aggregation import aggregate, aggregate_max, edge_dots
 from nodewise.ops.attention import attention_coefficients
-from nodewise.ops.normalization import BatchStatistics, dropout, norm_activate_dropout
-from nodewise.ops.operands import Columns, Features, Rectified, SparseRows, as_features, join_columns, to_dense
+from nodewise.ops.normalization import Activated, BatchStatistics, norm_activate_dropout
+from nodewise.ops.operands import Columns, Constant, Features, SparseRows, as_features, dropout, join_columns, to_dense
 from nodewise.ops.projection import project, project_heads, projection_cost
 
 __all__ = [
+    "Activated",
     "BatchStatistics",
     "Columns",
+    "Constant",
     "Features",
-    "Rectified",
     "SparseRows",
     "aggregate",
     "aggregate_max",

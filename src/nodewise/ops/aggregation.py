@@ -88,7 +88,7 @@ class _EdgeDots(torch.autograd.Function):
 
 def aggregate_max(graph: Graph, x: Tensor, present: Tensor | None = None) -> Tensor:
     """Each column's maximum over a node's sources; 0 without any. Edges whose `present` is 0 don't count."""
-    if graph.weights is not None:
+    if graph.weighted:
         raise InputError("Max pooling can't use edge weights. Choose the mean or sum aggregator, or drop --weight.")
     check_matrix(x, "x", graph.num_sources)
     if present is not None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +13,8 @@ from torch import Tensor
 
 from nodewise.graph import Graph
 from nodewise.kernels.memory import empty
-
-_SAMPLED_ROWS = 64
+from nodewise.ops.aggregation import aggregate
+from nodewise.ops.normalization import Activated, norm_activate_dropout
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,27 +38,6 @@ class SparseRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Rectified:
-    """The output of a ReLU. Its zeros take no gradient, so products may skip them in both passes."""
-
-    tensor: Tensor
-
-    @property
-    def shape(self) -> torch.Size:
-        return self.tensor.shape
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.tensor.dtype
-
-    @cached_property
-    def density(self) -> float:
-        """The share of non-zeros, from a sample of the rows."""
-        sample = self.tensor.detach()[:: max(1, len(self.tensor) // _SAMPLED_ROWS)]
-        return int(sample.count_nonzero()) / max(1, sample.numel())
-
-
-@dataclass(frozen=True, eq=False)
 class Columns:
     """Matrices side by side, kept apart because some are sparse."""
 
@@ -74,7 +52,28 @@ class Columns:
         return self.parts[0].dtype
 
 
-Features: TypeAlias = Tensor | SparseRows | Rectified | Columns
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Dense features that never change, so that their aggregate over a graph is computed once."""
+
+    tensor: Tensor
+    aggregates: dict[Graph, Tensor] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.tensor.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.tensor.dtype
+
+    def aggregated(self, graph: Graph) -> Tensor:
+        if graph not in self.aggregates:
+            self.aggregates[graph] = aggregate(graph, self.tensor)
+        return self.aggregates[graph]
+
+
+Features: TypeAlias = Tensor | SparseRows | Activated | Columns | Constant
 
 
 def as_features(matrix: Any, dtype: torch.dtype = torch.float32) -> Features:
@@ -98,16 +97,12 @@ def to_dense(x: Features) -> Tensor:
         return torch.zeros(x.shape).index_put_(places, x.values[:, 0], accumulate=True).to(x.dtype)
     if isinstance(x, Columns):
         return torch.cat([to_dense(part) for part in x.parts], 1)
-    return x.tensor if isinstance(x, Rectified) else x
+    return x if isinstance(x, Tensor) else x.tensor
 
 
 def join_columns(blocks: Sequence[Features]) -> Features:
     """Put matrices side by side."""
-    parts: list[Tensor | SparseRows] = []
-    for block in blocks:
-        parts += (
-            block.parts if isinstance(block, Columns) else [block.tensor if isinstance(block, Rectified) else block]
-        )
+    parts = [part for block in blocks for part in _parts(block)]
     dense = [part for part in parts if isinstance(part, Tensor)]
     if len(parts) == 1:
         return parts[0]
@@ -116,3 +111,21 @@ def join_columns(blocks: Sequence[Features]) -> Features:
     if any(part.requires_grad for part in dense):
         return torch.cat(dense, 1)
     return torch.cat(dense, 1, out=empty(len(dense[0]), sum(part.shape[1] for part in dense), dtype=dense[0].dtype))
+
+
+def dropout(x: Features, rate: float) -> Features:
+    """Dropout that leaves sparse features sparse."""
+    if not rate:
+        return x
+    parts = tuple(_dropout_part(part, rate) for part in _parts(x))
+    return Columns(parts) if isinstance(x, Columns) else parts[0]
+
+
+def _parts(x: Features) -> tuple[Tensor | SparseRows, ...]:
+    return x.parts if isinstance(x, Columns) else (x if isinstance(x, SparseRows) else to_dense(x),)
+
+
+def _dropout_part(x: Tensor | SparseRows, rate: float) -> Tensor | SparseRows:
+    if isinstance(x, Tensor):
+        return norm_activate_dropout(x, activation="none", rate=rate).tensor
+    return replace(x, values=norm_activate_dropout(x.values.T, activation="none", rate=rate).tensor.T)

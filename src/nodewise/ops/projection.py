@@ -11,11 +11,13 @@ from nodewise.kernels import dense, rectified
 from nodewise.kernels.memory import empty
 from nodewise.ops.aggregation import aggregate
 from nodewise.ops.checks import check_matrix, check_target
-from nodewise.ops.operands import Columns, Features, Rectified, SparseRows, to_dense
+from nodewise.ops.normalization import Activated
+from nodewise.ops.operands import Columns, Features, SparseRows, to_dense
 
-# Measured costs of skipping zeros, in multiply-adds of a dense product.
-_LISTING_COST = 60  # For each element.
-_NONZERO_COST = 1.4  # For each non-zero and output column.
+# Measured costs for each element of x, in multiply-adds of a large dense product.
+_READING_COST = 30  # For each dense product.
+_LISTING_COST = 10  # For finding the non-zeros, less what never storing x saves.
+_PANEL_COST, _NONZERO_COST = 0.12, 1.2  # For each output column.
 _MIN_ELEMENTS = 2**17
 
 
@@ -32,20 +34,24 @@ def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None =
     if isinstance(x, SparseRows):
         tops = (x.first_rows(count) for count in rows)
         return [aggregate(top.pattern, each.to(x.dtype), top.values) for top, each in zip(tops, weights, strict=True)]
-    check_matrix(to_dense(x), "x")
     widths = [weight.shape[1] for weight in weights]
-    function = _SkippingProducts if projection_cost(x, widths) < sum(widths) else _DenseProducts
-    return list(function.apply(to_dense(x), rows, *weights))
+    if isinstance(x, Activated) and projection_cost(x, widths) < _dense_cost(widths):
+        return x.products(weights, rows)
+    check_matrix(to_dense(x), "x")
+    return list(_DenseProducts.apply(to_dense(x), rows, *weights))
 
 
 def projection_cost(x: Features, widths: Sequence[int]) -> float:
     """What `project` spends on one element of a dense x, in multiply-adds."""
-    if not isinstance(x, Rectified) or x.tensor.numel() < _MIN_ELEMENTS:
-        return sum(widths)
-    if x.dtype == torch.bfloat16 and dense.has_bfloat16():
-        return sum(widths)
+    hardware_bfloat16 = x.dtype == torch.bfloat16 and dense.has_bfloat16()
+    if not isinstance(x, Activated) or x.x.numel() < _MIN_ELEMENTS or hardware_bfloat16 or x.density == 1:
+        return _dense_cost(widths)
     padded = sum(-(-width // rectified.LANES) * rectified.LANES for width in widths)
-    return min(sum(widths), _LISTING_COST + _NONZERO_COST * x.density * padded)
+    return min(_dense_cost(widths), _LISTING_COST + (_PANEL_COST + _NONZERO_COST * x.density) * padded)
+
+
+def _dense_cost(widths: Sequence[int]) -> float:
+    return sum(widths) + _READING_COST * len(widths)
 
 
 class _DenseProducts(torch.autograd.Function):
@@ -67,20 +73,6 @@ class _DenseProducts(torch.autograd.Function):
             for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
                 dense.multiply(gradient, weight.T, by_x[: len(gradient)], add=index > 0)
         return by_x, None, *(dense.weight_gradient(x[: len(gradient)], gradient) for gradient in gradients)
-
-
-class _SkippingProducts(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, rows: Sequence[int], *weights: Tensor) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(x, *weights)
-        return tuple(rectified.multiply(x, weights, rows))
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, *weights = ctx.saved_tensors
-        by_x = rectified.input_gradient(x, gradients, weights) if ctx.needs_input_grad[0] else None
-        return by_x, None, *rectified.weight_gradients(x, gradients)
 
 
 def project_heads(x: Tensor, weight: Tensor, heads: int = 1, into: Tensor | None = None) -> Tensor:

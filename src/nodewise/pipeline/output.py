@@ -81,7 +81,7 @@ def _staging(folder: Path) -> Iterator[Path]:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write Parquet if the name says so, else CSV, in which text that looks like a formula gets a leading apostrophe."""
+    """Write Parquet if the name says so, else CSV, where text that looks like a formula gets a leading apostrophe."""
     import pandas as pd
 
     if path.suffix.lower() == ".parquet":

@@ -8,6 +8,7 @@ import torch
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.kernels.dense import has_bfloat16
+from nodewise.nn import Shape
 from nodewise.recipes import Recipe
 
 # Sizes are in elements of one hidden layer.
@@ -25,6 +26,11 @@ def _layer_size(recipe: Recipe, graph: Graph) -> int:
     return graph.num_nodes * recipe.model.width * recipe.model.heads
 
 
+def _weights_hint(recipe: Recipe, shape: Shape) -> int:
+    """About the size of the first layer's weights. CS-GNN's are square."""
+    return shape.inputs * (shape.inputs if recipe.model.kind == "cs-gnn" else recipe.model.width * recipe.model.heads)
+
+
 def resolve_precision(recipe: Recipe, graph: Graph) -> str:
     precision = recipe.training.precision
     if recipe.model.kind == "custom":
@@ -33,12 +39,14 @@ def resolve_precision(recipe: Recipe, graph: Graph) -> str:
         return "float32"
     if precision != "auto":
         return precision
-    return "bfloat16" if has_bfloat16() and _layer_size(recipe, graph) >= _BFLOAT16_FROM else "float32"
+    # FLAG's steps are finer than bfloat16, and so are the gaps that CS-GNN's cut falls in.
+    safe = not recipe.flag.step and recipe.model.kind != "cs-gnn"
+    return "bfloat16" if safe and has_bfloat16() and _layer_size(recipe, graph) >= _BFLOAT16_FROM else "float32"
 
 
-def useful_threads(recipe: Recipe, graph: Graph) -> int | None:
+def useful_threads(recipe: Recipe, shape: Shape, graph: Graph) -> int | None:
     """1 for a job too small to share out, else None."""
-    small = max(_layer_size(recipe, graph), 8 * graph.num_entries) < _THREADS_FROM
+    small = max(_layer_size(recipe, graph), 8 * graph.num_entries, _weights_hint(recipe, shape)) < _THREADS_FROM
     return 1 if small and recipe.model.kind != "custom" else None
 
 

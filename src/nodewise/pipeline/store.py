@@ -1,6 +1,5 @@
 """The saved model: one safetensors file of arrays, with a JSON record among them. Loading it runs no code."""
 
-import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -10,15 +9,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 import scipy.sparse as sp
-import torch
 from torch import nn
 
-from nodewise.dataset import Dataset, Split
+from nodewise.dataset import Dataset, fingerprint
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.pipeline.predictor import Predictor
+from nodewise.pipeline import Predictor, make_predictor
+from nodewise.pipeline.neural import under
 from nodewise.recipes import Recipe
-from nodewise.training import Epoch, History
+from nodewise.training import History
 
 FORMAT_VERSION = 1
 
@@ -28,7 +27,10 @@ _STATE = "state."
 
 def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]) -> None:
     """`extras` are JSON values, which `load` gives back."""
+    state, learned = predictor.state()
     record = {
+        "state": state,
+        "choices": predictor.choices,
         "recipe": predictor.recipe.to_dict(),
         "precision": predictor.precision,
         "history": asdict(predictor.history),
@@ -44,6 +46,7 @@ def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]
         "graph.indptr": data.graph.indptr,
         "graph.indices": data.graph.indices,
         "graph.weights": data.graph.weights,
+        "graph.edge_features": data.graph.edge_features,
         "ids": None if data.ids.dtype == object else data.ids,
         "labels": data.labels,
     }
@@ -51,7 +54,7 @@ def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]
         arrays |= {f"features.{part}": getattr(data.features, part) for part in _SPARSE_PARTS}
     else:
         arrays["features"] = data.features
-    arrays |= {_STATE + name: array for name, array in predictor.state().items()}
+    arrays |= {_STATE + name: array for name, array in learned.items()}
     present = {name: np.require(array, requirements="C") for name, array in arrays.items() if array is not None}
     metadata = {"format_version": str(FORMAT_VERSION), "sha256": _digest(present)}
     path.write_bytes(safetensors.numpy.save(present, metadata))
@@ -60,28 +63,15 @@ def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]
 def load(path: Path, module: nn.Module | None = None) -> tuple[Predictor, Dataset, dict[str, Any]]:
     arrays = _read(path)
     record = json.loads(arrays["record"].tobytes())
-    data = _dataset(arrays, record)
-    known = Split(data.labelled, data.labelled[:0], data.labelled[:0])
-    with torch.random.fork_rng([]):
-        predictor = Predictor.untrained(
-            data.task(known), Recipe.from_dict(record["recipe"]), record["precision"], module
-        )
-    try:
-        predictor.restore({name.removeprefix(_STATE): arrays[name] for name in arrays if name.startswith(_STATE)})
-    except RuntimeError as error:
-        raise InputError(f"The weights in {path} don't fit the network: {error}") from error
-    predictor.history = History(
-        [Epoch(**each) for each in record["history"]["epochs"]], record["history"]["best_epoch"]
-    )
-    return predictor, data, record["extras"]
+    predictor = make_predictor(Recipe.from_dict(record["recipe"]))
+    predictor.precision, predictor.choices = record["precision"], record["choices"]
+    predictor.history = History.from_dict(record["history"])
+    predictor.restore(record["state"], under(_STATE, arrays), module)
+    return predictor, _dataset(arrays, record), record["extras"]
 
 
 def _digest(arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(f"{name} {arrays[name].dtype.name} {arrays[name].shape}".encode())
-        digest.update(arrays[name].ravel().data)
-    return digest.hexdigest()
+    return fingerprint(*(part for name in sorted(arrays) for part in (name, arrays[name])))
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
@@ -105,9 +95,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
 
 
 def _dataset(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Dataset:
-    graph = Graph(
-        arrays["graph.indptr"], arrays["graph.indices"], arrays.get("graph.weights"), directed=record["directed"]
-    )
+    graph = Graph(**under("graph.", arrays), directed=record["directed"])  # type: ignore[arg-type]
     features: Any = arrays.get("features")
     if features is None:
         parts = tuple(arrays[f"features.{part}"] for part in _SPARSE_PARTS)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from nodewise import metrics
 from nodewise.dataset import Dataset
+from nodewise.propagation import reached
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ def prediction_table(data: Dataset, nodes: np.ndarray, probabilities: np.ndarray
             pd.DataFrame(head),
             pd.DataFrame(probabilities, columns=[f"p_{name}" for name in data.classes]),
             pd.DataFrame(_labelled_neighbours(data, nodes), columns=[f"neighbours_{name}" for name in data.classes]),
-            pd.DataFrame({"no_label_reaches": ~_reached(data)[nodes]}),
+            pd.DataFrame({"no_label_reaches": ~reached(data.graph, data.labelled)[nodes]}),
         ],
         axis=1,
     )
@@ -55,9 +55,3 @@ def _labelled_neighbours(data: Dataset, nodes: np.ndarray) -> np.ndarray:
     labelled = data.labelled
     links = data.graph.undirected.to_scipy()[nodes][:, labelled].sign()
     return (links @ data.labels_of(labelled).indicators(len(data.classes))).astype(np.int32)
-
-
-def _reached(data: Dataset) -> np.ndarray:
-    """Whether each node's connected component holds a known label."""
-    _, component = connected_components(data.graph.to_scipy(), directed=False)
-    return np.isin(component, component[data.labelled])

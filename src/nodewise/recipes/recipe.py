@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import Field, asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import tomli_w
 
@@ -33,13 +34,17 @@ class Recipe:
     name: str = "custom"
     description: str = ""
     published: str = ""
-    features: tables.FeatureSettings = tables.FeatureSettings()
-    model: tables.ModelSettings = tables.ModelSettings()
-    dropout: tables.DropoutSettings = tables.DropoutSettings()
-    label_input: tables.LabelInputSettings = tables.LabelInputSettings()
-    loss: tables.LossSettings = tables.LossSettings()
-    sampler: tables.SamplerSettings = tables.SamplerSettings()
-    training: tables.TrainingSettings = tables.TrainingSettings()
+    features: tables.FeatureSettings = field(default_factory=tables.FeatureSettings)
+    model: tables.ModelSettings = field(default_factory=tables.ModelSettings)
+    propagation: tables.PropagationSettings = field(default_factory=tables.PropagationSettings)
+    dropout: tables.DropoutSettings = field(default_factory=tables.DropoutSettings)
+    label_input: tables.LabelInputSettings = field(default_factory=tables.LabelInputSettings)
+    loss: tables.LossSettings = field(default_factory=tables.LossSettings)
+    consistency: tables.ConsistencySettings = field(default_factory=tables.ConsistencySettings)
+    flag: tables.FlagSettings = field(default_factory=tables.FlagSettings)
+    sampler: tables.SamplerSettings = field(default_factory=tables.SamplerSettings)
+    correct_and_smooth: tables.CorrectionSettings = field(default_factory=tables.CorrectionSettings)
+    training: tables.TrainingSettings = field(default_factory=tables.TrainingSettings)
 
     def __post_init__(self) -> None:
         for key, spec, value in self._settings():
@@ -57,11 +62,18 @@ class Recipe:
         """Why this recipe has no use for a setting, if it hasn't."""
         if (only := spec.metadata.get("only")) and self.model.kind not in only:
             return f"has no effect on model.kind = {self.model.kind}, only on {', '.join(only)}"
-        if key == "label_input.reuse" and not self.label_input.rate:
-            return "needs label input, which label_input.rate = 0 turns off"
-        if key == "loss.epsilon" and self.loss.kind != "loge":
-            return "has an effect only with loss.kind = loge"
+        switch, idle = tables.DEPENDENCIES.get(key, ("", ()))
+        if switch and self.get(switch) in idle:
+            return f"has no effect while {switch} = {_spelled(self.get(switch))}"
         return None
+
+    @property
+    def trains(self) -> bool:
+        return self.model.kind != "label-propagation"
+
+    def get(self, key: str) -> Any:
+        """A setting's value, by its dotted key."""
+        return attrgetter(key)(self)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Recipe) -> Recipe:
@@ -93,8 +105,9 @@ class Recipe:
         """A copy with these settings changed, as in `recipe.set({"loss.kind": "loge"})`."""
         flat = dict(_flattened(changes))
         specs = {key: spec for key, spec, _ in self._settings()}
-        if flat.get("label_input.rate") == 0:
-            flat.setdefault("label_input.reuse", 0)
+        for key, (switch, idle) in tables.DEPENDENCIES.items():
+            if switch in flat and flat[switch] in idle:  # Turning a trick off turns off its details too.
+                flat.setdefault(key, specs[key].default)
         by_table: dict[str, dict[str, Any]] = {}
         for key, value in flat.items():
             if key not in specs:
@@ -102,15 +115,17 @@ class Recipe:
                 raise InputError(f"There is no setting '{key}'.{hint} `nodewise recipes gat` shows a recipe's keys.")
             _check_value(key, specs[key], value)
             table, name = key.split(".")
-            by_table.setdefault(table, {})[name] = type(specs[key].default)(value)
+            by_table.setdefault(table, {})[name] = (
+                value if isinstance(value, str) else cast(type, specs[key].type)(value)
+            )
         changed = replace(self, **{table: replace(getattr(self, table), **new) for table, new in by_table.items()})
         return changed if changed == self or _only_run_options(flat) else replace(changed, published="")
 
     def to_dict(self) -> dict[str, Any]:
-        """The recipe as plain values: every setting that its kind of model can use."""
+        """The recipe as plain values: every setting that has an effect."""
         tree: dict[str, Any] = {key: text for key, text in asdict(self).items() if key in _TEXTS and text}
         for key, spec, value in self._settings():
-            if self.model.kind in (spec.metadata.get("only") or [self.model.kind]):
+            if not self._unusable(key, spec):
                 tree.setdefault(key.partition(".")[0], {})[spec.name] = value
         return tree
 

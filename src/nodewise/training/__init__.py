@@ -1,6 +1,8 @@
-"""One training loop. Tricks attach to it through the batches, the classifier and the loss."""
+"""One training loop. Tricks attach to it through the batch source, the classifier and the objective."""
 
-from nodewise.training.classifier import Classifier
-from nodewise.training.loop import Epoch, History, Progress, train
+from nodewise.training.batch import Inputs
+from nodewise.training.classifier import Classifier, Inference
+from nodewise.training.loop import Progress, train
+from nodewise.training.state import Epoch, History
 
-__all__ = ["Classifier", "Epoch", "History", "Progress", "train"]
+__all__ = ["Classifier", "Epoch", "History", "Inference", "Inputs", "Progress", "train"]

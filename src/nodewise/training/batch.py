@@ -1,4 +1,4 @@
-"""A batch: the part of the graph, the features and the known labels that some nodes' outputs depend on."""
+"""A batch: the part of the graph and the features that some nodes' outputs depend on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,23 +8,41 @@ import torch
 from torch import Tensor
 
 from nodewise import ops
-from nodewise.dataset import Labels, Matrix
+from nodewise.dataset import Matrix
 from nodewise.graph import Graph
-from nodewise.sampling import neighbourhood
+from nodewise.sampling import Sampler, rings
+
+_REORDER_FROM = 20_000  # Fewer nodes fit in the cache in any order.
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A whole graph, with its features ready for a network. `side` is CS-GNN's side information on nodes."""
+
+    graph: Graph
+    features: Matrix
+    side: np.ndarray | None = None
+
+    def rows(self, nodes: np.ndarray | None, dtype: torch.dtype) -> tuple[ops.Features, Tensor | None]:
+        """The features and the side information of these nodes, or of all."""
+        features, side = (each if each is None or nodes is None else each[nodes] for each in (self.features, self.side))
+        return ops.as_features(features, dtype), None if side is None else ops.to_dense(ops.as_features(side, dtype))
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    graph: Graph
-    """All the batch's nodes and the edges among them."""
+    nodes: np.ndarray
+    """The whole graph's number of each row of x."""
     blocks: Graph | list[Graph]
     """What the network is called with: for each layer, only the rows that the next one reads."""
     x: ops.Features
+    side: Tensor | None
     target_rows: Tensor
-    """Where the targets are in `graph`, and so in the network's output."""
-    known_rows: Tensor
-    known_labels: Tensor
-    """Where the labelled nodes are in `graph`, and their labels as 0/1 rows."""
+    """Where the targets are in the network's output."""
+    graph: Graph | None = None
+    """All the edges among `nodes`. A sampled batch doesn't have them."""
+    label_columns: Tensor | None = None
+    """Label input, to go beside x."""
 
 
 @dataclass(frozen=True)
@@ -32,41 +50,49 @@ class Reach:
     """What a network's output at a node depends on."""
 
     hops: Sequence[bool] | None
-    """For each layer, whether it reads the graph. None if that isn't known."""
+    """For each layer, whether it reads the graph. None stands for the whole graph, in its own order."""
     passes: int = 1
     whole_hidden_layers: bool = False
     """Batch norm, while training, makes every node depend on every other."""
 
 
-def make_batch(
-    graph: Graph, features: Matrix, known: Labels, classes: int, targets: np.ndarray, reach: Reach, dtype: torch.dtype
-) -> Batch:
-    position = np.arange(graph.num_nodes)
-    blocks: Graph | list[Graph] = graph
-    if reach.hops is not None and len(targets) < graph.num_nodes:
-        nodes, sizes = _layer_sizes(graph, targets, reach.hops, reach)
-        position = np.full(graph.num_nodes, -1)
-        position[nodes] = np.arange(len(nodes))
-        graph, features = graph.subgraph(nodes), features[nodes]
-        blocks = [
-            (graph if hop else Graph.from_edges([], [], rows)).block(rows, sources if hop else rows)
-            for hop, sources, rows in zip(reach.hops, [len(nodes), *sizes], sizes, strict=False)
-        ]
-    inside = position[known.nodes] >= 0
-    return Batch(
-        graph=graph,
-        blocks=blocks,
-        x=ops.as_features(features, dtype),
-        target_rows=torch.from_numpy(position[targets]),
-        known_rows=torch.from_numpy(position[known.nodes[inside]]),
-        known_labels=torch.from_numpy(known.indicators(classes)[inside]).to(dtype),
-    )
+def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.dtype) -> Batch:
+    graph = inputs.graph
+    if reach.hops is None or len(targets) == graph.num_nodes:
+        return Batch(np.arange(graph.num_nodes), graph, *inputs.rows(None, dtype), torch.tensor(targets), graph)
+    nodes, sizes = _layer_sizes(graph, targets, reach.hops, reach)
+    part = graph.subgraph(nodes)
+    blocks = [
+        part.block(rows, sources) if hop else _edgeless(rows)
+        for hop, sources, rows in zip(reach.hops, [len(nodes), *sizes], sizes, strict=False)
+    ]
+    order = np.argsort(nodes[: len(targets)])
+    target_rows = order[np.searchsorted(nodes[order], targets)]
+    return Batch(nodes, blocks, *inputs.rows(nodes, dtype), torch.from_numpy(target_rows), part)
 
 
 def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach: Reach) -> tuple[np.ndarray, list[int]]:
     """The nodes that are needed, targets first, and how many of them each layer must compute."""
     if reach.whole_hidden_layers and any(hops):
-        nodes = np.concatenate([targets, np.setdiff1d(np.arange(graph.num_nodes), targets, assume_unique=True)])
-        return nodes, [len(nodes)] * (len(hops) - 1) + [len(targets)]
-    nodes, within = neighbourhood(graph, targets, sum(hops) * reach.passes)
-    return nodes, [within[sum(hops[layer + 1 :])] for layer in range(len(hops))]
+        groups = [targets, np.setdiff1d(np.arange(graph.num_nodes), targets, assume_unique=True)]
+        sizes = [graph.num_nodes] * (len(hops) - 1) + [len(targets)]
+    else:
+        groups = rings(graph, targets, sum(hops) * reach.passes)
+        sizes = [sum(map(len, groups[: 1 + sum(hops[layer + 1 :])])) for layer in range(len(hops))]
+    if sum(map(len, groups)) >= _REORDER_FROM:
+        groups = [group[np.argsort(graph.locality[group], kind="stable")] for group in groups]
+    return np.concatenate(groups), sizes
+
+
+def sampled_batch(
+    inputs: Inputs, targets: np.ndarray, hops: Sequence[bool], sampler: Sampler, seed: int, dtype: torch.dtype
+) -> Batch:
+    nodes, sampled = sampler.sample(targets, sum(hops), seed)
+    blocks: list[Graph] = []
+    for hop in hops:
+        blocks.append(sampled.pop(0) if hop else _edgeless(blocks[-1].num_nodes if blocks else len(nodes)))
+    return Batch(nodes, blocks, *inputs.rows(nodes, dtype), torch.arange(len(targets)))
+
+
+def _edgeless(nodes: int) -> Graph:
+    return Graph(np.zeros(nodes + 1, np.int64), [])

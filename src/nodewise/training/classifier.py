@@ -1,84 +1,105 @@
 """A network with label input and label reuse (Bag of Tricks, Wang et al. 2021) around it."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nodewise import ops
-from nodewise.dataset import Labels, Matrix
+from nodewise.dataset import Labels
 from nodewise.errors import DivergenceError, InputError
-from nodewise.graph import Graph
 from nodewise.kernels.memory import empty
-from nodewise.nn import Network
+from nodewise.nn import CSGNNConv, Network
 from nodewise.recipes import Recipe
-from nodewise.training.batch import Batch, Reach, make_batch
+from nodewise.training.batch import Batch, Inputs, Reach, exact_batch
 
 
-class Classifier(nn.Module):
+@dataclass(frozen=True, eq=False)
+class Classifier:
     """Turns a batch into its targets' logits. With `label_input.rate` at 0, that is the network alone."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe, classes: int, multilabel: bool, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.network, self.recipe, self.classes, self.multilabel, self.dtype = (
-            network,
-            recipe,
-            classes,
-            multilabel,
-            dtype,
-        )
+    network: nn.Module
+    recipe: Recipe
+    classes: int
+    multilabel: bool
+    dtype: torch.dtype
 
-    def batch(
-        self, graph: Graph, features: Matrix, known: Labels, targets: np.ndarray, training: bool = False
-    ) -> Batch:
-        hops = self.network.hops if isinstance(self.network, Network) else None
+    @property
+    def calibrated_layers(self) -> list[CSGNNConv]:
+        """The layers that store a figure measured on the whole graph."""
+        return [layer for layer in self.network.modules() if isinstance(layer, CSGNNConv) and layer.cut]
+
+    def batch(self, inputs: Inputs, targets: np.ndarray, training: bool = False, whole: bool = False) -> Batch:
+        """All that the targets' outputs depend on, or the `whole` graph."""
+        hops = self.network.hops if isinstance(self.network, Network) and not whole else None
         reach = Reach(hops, 1 + self.recipe.label_input.reuse, training and self.recipe.model.norm == "batch")
-        return make_batch(graph, features, known, self.classes, targets, reach, self.dtype)
+        return exact_batch(inputs, targets, reach, self.dtype)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | slice]:
-        """Return logits, and which of the batch's targets they are for: in training, those not shown their label."""
-        scored: Tensor | slice = slice(None)
-        x = batch.x
-        if self.recipe.label_input.rate:
-            shown = self._choose_shown(batch) if self.training else slice(None)
-            rows, labels = batch.known_rows[shown], batch.known_labels[shown]
-            x = self._with_labels(batch, rows, labels)
-            if self.training:
-                scored = torch.ones(batch.graph.num_nodes, dtype=torch.bool).index_fill_(0, rows, False)[
-                    batch.target_rows
-                ]
-        return self._run(batch.blocks, x).index_select(0, batch.target_rows[scored]), scored
-
-    def _choose_shown(self, batch: Batch) -> Tensor:
-        draws = torch.rand(len(batch.known_rows))
-        # The highest draw is never shown, so that even a handful of labels leaves one to learn from.
-        return (draws < self.recipe.label_input.rate) & (draws < draws.max()) if len(draws) else draws.bool()
-
-    def _with_labels(self, batch: Batch, rows: Tensor, labels: Tensor) -> ops.Features:
-        columns = empty(batch.graph.num_nodes, self.classes, dtype=self.dtype).zero_()
-        for _ in range(self.recipe.label_input.reuse):
-            with torch.no_grad():
-                logits = self._run(batch.graph, ops.join_columns([batch.x, columns.index_copy_(0, rows, labels)]))
-                columns = self.activate(logits).to(self.dtype)
-        return ops.join_columns([batch.x, columns.index_copy_(0, rows, labels)])
-
-    def _run(self, graph: Graph | list[Graph], x: ops.Features) -> Tensor:
+    def logits(self, batch: Batch) -> Tensor:
+        x = batch.x if batch.label_columns is None else ops.join_columns([batch.x, batch.label_columns])
         if isinstance(self.network, Network):
-            return self.network(graph, x)
-        logits = self.network(graph, ops.to_dense(ops.dropout(x, self.recipe.dropout.input if self.training else 0)))
-        if logits.shape != (x.shape[0], self.classes):
-            raise InputError(
-                f"The module must return ({x.shape[0]}, {self.classes}) logits, not {tuple(logits.shape)}."
-            )
-        return logits
+            return self.network(batch.blocks, x, batch.side).index_select(0, batch.target_rows)
+        x = ops.to_dense(ops.dropout(x, self.recipe.dropout.input if self.network.training else 0))
+        logits = self.network(batch.blocks, x)
+        if logits.shape != (len(x), self.classes):
+            raise InputError(f"The module must return ({len(x)}, {self.classes}) logits, not {tuple(logits.shape)}.")
+        return logits[batch.target_rows]
 
     def activate(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.multilabel else logits.softmax(1)
 
+    def choose_shown(self, count: int) -> np.ndarray:
+        """Which of the training labels to show for one epoch. The loss is taken on the others."""
+        if not self.recipe.label_input.rate:
+            return np.zeros(count, bool)
+        draws = torch.rand(count).numpy()
+        # The highest draw is never shown, so that even a handful of labels leaves one to learn from.
+        return (draws < self.recipe.label_input.rate) & (draws < draws.max())
+
     @torch.no_grad()
-    def infer(self, batch: Batch) -> Tensor:
-        """The targets' logits, with every known label shown. Validation and prediction both come through here."""
-        self.eval()
-        logits, _ = self(batch)
+    def show(self, batch: Batch, shown: Labels) -> Batch:
+        """The exact batch with its label columns: the shown labels and, with reuse, predictions for the other nodes."""
+        if not self.recipe.label_input.rate or batch.graph is None:
+            return batch
+        position = np.full(max(batch.nodes.max(initial=0), shown.nodes.max(initial=0)) + 1, -1)
+        position[batch.nodes] = np.arange(len(batch.nodes))
+        inside = shown[position[shown.nodes] >= 0]
+        rows = torch.from_numpy(position[inside.nodes])
+        labels = torch.from_numpy(inside.indicators(self.classes)).to(self.dtype)
+        columns = empty(len(batch.nodes), self.classes, dtype=self.dtype).zero_().index_copy_(0, rows, labels)
+        for _ in range(self.recipe.label_input.reuse):
+            everyone = replace(batch, blocks=batch.graph, target_rows=torch.arange(len(columns)), label_columns=columns)
+            columns = self.activate(self.logits(everyone)).to(self.dtype).index_copy_(0, rows, labels)
+        return replace(batch, label_columns=columns)
+
+
+class Inference:
+    """The logits of some nodes, with every known label shown. Validation and prediction both come through here.
+
+    If `calibrating`, each call also measures what layers store about the graph.
+    """
+
+    def __init__(
+        self, classifier: Classifier, inputs: Inputs, known: Labels, targets: np.ndarray, calibrating: bool = False
+    ) -> None:
+        self.classifier, self.known = classifier, known
+        self.layers = classifier.calibrated_layers if calibrating else []
+        self.batch = classifier.batch(inputs, targets, whole=bool(self.layers))
+        self.reuse = classifier.recipe.label_input.reuse
+        if not self.reuse:  # The input is then the same at every call.
+            batch = classifier.show(self.batch, known)
+            x = batch.x if batch.label_columns is None else ops.join_columns([batch.x, batch.label_columns])
+            self.batch = replace(batch, x=ops.Constant(x) if isinstance(x, Tensor) else x, label_columns=None)
+
+    @torch.no_grad()
+    def __call__(self) -> Tensor:
+        self.classifier.network.eval()
+        for layer in self.layers:
+            layer.calibrating = True
+        logits = self.classifier.logits(self.classifier.show(self.batch, self.known) if self.reuse else self.batch)
+        for layer in self.layers:
+            layer.calibrating = False
         if not logits.isfinite().all():
             raise divergence("The model's output")
         return logits

@@ -1,0 +1,74 @@
+"""The samplers' inner loops. They are serial, so that one thread can sample while others train."""
+
+from typing import Any
+
+import numpy as np
+
+from nodewise.kernels import vectors as v
+from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.scalars import draw, get, put
+
+_AHEAD = 16
+
+
+@inline
+def _below(key: Any, index: int, limit: int) -> int:
+    """A random whole number in [0, limit)."""
+    return np.int64((np.uint64(draw(key, index)) * np.uint64(limit)) >> np.uint64(32))
+
+
+@kernel
+def choose_entries(indptr: Any, nodes: Any, offsets: Any, seed: int, taken: Any, entries: Any, factors: Any) -> None:
+    """Fill each node's slots with distinct random entries of its row (Floyd's method), and 1 / their chance.
+
+    `taken` is all False, as long as the longest row, and is left so.
+    """
+    for index in range(len(nodes)):
+        v.prefetch(v.zeros(8), indptr, get(nodes, min(index + _AHEAD, len(nodes) - 1)))
+        start, slot = get(indptr, get(nodes, index)), get(offsets, index)
+        degree, count = get(indptr, get(nodes, index) + 1) - start, get(offsets, index + 1) - slot
+        key = draw(seed, get(nodes, index))
+        for step in range(count):
+            last = degree - count + step
+            pick = last if count == degree else _below(key, step, last + 1)
+            pick = last if taken[pick] else pick
+            taken[pick] = True
+            put(entries, slot + step, start + pick)
+            put(factors, slot + step, np.float32(degree) / np.float32(count))
+        for step in range(count):
+            taken[get(entries, slot + step) - start] = False
+
+
+@kernel
+def entries_from(
+    indptr: Any, indices: Any, nodes: Any, by_source: Any, offsets: Any, entries: Any, factors: Any
+) -> int:
+    """Keep the entries of the nodes' rows whose source has a factor above 0, and return their number."""
+    count = 0
+    for index in range(len(nodes)):
+        put(offsets, index, count)
+        for entry in range(indptr[nodes[index]], indptr[nodes[index] + 1]):
+            factor = get(by_source, get(indices, entry))
+            if factor > 0:
+                put(entries, count, entry)
+                put(factors, count, factor)
+                count += 1
+    put(offsets, len(nodes), count)
+    return count
+
+
+@kernel
+def renumber(indices: Any, entries: Any, position: Any, nodes: Any, count: int, out: Any) -> int:
+    """Give each entry's source its place in `nodes`, appending those whose `position` is −1. Returns the new count."""
+    for slot in range(len(entries)):
+        put(out, slot, get(indices, get(entries, slot)))
+    for slot in range(len(entries)):
+        source = get(out, slot)
+        place = get(position, source)
+        fresh = place < 0
+        place = count if fresh else place  # No branch: it would be mispredicted.
+        put(position, source, place)
+        put(nodes, count, source)
+        put(out, slot, place)
+        count += fresh
+    return count

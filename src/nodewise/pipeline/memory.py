@@ -1,0 +1,60 @@
+"""Estimates the memory that training needs, so that a job that can't fit is refused before it starts."""
+
+from pathlib import Path
+
+import psutil
+import torch
+
+from nodewise.errors import InputError
+from nodewise.nn import Network, Shape
+from nodewise.recipes import Recipe
+from nodewise.training import Inputs
+
+GIB = 2**30
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_LIBRARIES = GIB // 2
+_COPIES_OF_WEIGHTS = 5  # The weights, their gradient, two moments, and the best so far.
+_COPIES_OF_FEATURES = 5  # The data's, the two batches', and one after dropout and one aggregated.
+_BYTES_PER_ENTRY = 110  # The graph, and each batch's looped, normalised and transposed forms.
+
+
+def estimate(recipe: Recipe, shape: Shape, inputs: Inputs, precision: str) -> int:
+    """Roughly the peak of the whole process, in bytes."""
+    model, graph, features = recipe.model, inputs.graph, inputs.features
+    weights, widths = 0, [shape.classes]
+    if model.kind != "custom":
+        with torch.device("meta"):
+            weights = sum(parameter.numel() for parameter in Network(recipe, shape).parameters())
+        widths = [model.width * model.heads] * (model.layers - (model.output == "graph")) + widths
+    attentive = model.kind in ("gat", "cs-gnn")
+    kept = sum(widths) * (2 if attentive or model.aggregator == "max" else 1.5)
+    if model.kind == "cs-gnn":
+        kept += 3 * shape.feature_smoothness**0.5 * (shape.inputs + sum(widths[:-1]))
+    # Sampled training keeps little; its peak is then the exact inference, which holds one layer at a time.
+    passes = (recipe.consistency.samples if recipe.consistency.weight else 1) * (recipe.sampler.kind == "full")
+    by_node = max(passes * kept + max(widths), 3 * max(widths)) * (2 if precision == "bfloat16" else 4)
+    by_node += 4 * shape.classes * (8 if recipe.label_input.rate else 3)
+    by_entry = _BYTES_PER_ENTRY + 16 * shape.edge_inputs
+    by_entry += attentive * max(passes * model.layers, 1) * 4 * (3 * model.heads + model.edge_width + shape.edge_inputs)
+    stored = getattr(features, "nnz", 0) * 16 or features.size * 4
+    graph_bytes = graph.num_nodes * by_node + graph.num_entries * len(graph.directions) * by_entry
+    return int(_LIBRARIES + 4 * _COPIES_OF_WEIGHTS * weights + _COPIES_OF_FEATURES * stored + graph_bytes)
+
+
+def check(needed: int, limit_gib: float) -> None:
+    """Refuse a job that needs more than the limit or, if that is 0, more than this machine has."""
+    limit = limit_gib * GIB or _machine_bytes()
+    if needed > limit:
+        source = "--memory allows" if limit_gib else "this machine has"
+        raise InputError(
+            f"Training needs about {needed / GIB:,.1f} GiB of memory, and {source} {limit / GIB:,.1f} GiB. "
+            "Make the model smaller (--set model.width=64, --set model.layers=2), train on sampled batches "
+            "(--set sampler.kind=neighbor), or use --precision bfloat16."
+        )
+
+
+def _machine_bytes() -> int:
+    container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    total = psutil.virtual_memory().total
+    return min(total, int(container)) if container.isdigit() else total

@@ -1,0 +1,105 @@
+"""A fitted network, with its feature preparation before it and Correct & Smooth after it."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from nodewise import diagnostics, metrics, propagation, training
+from nodewise.dataset import Labels, Matrix, Task
+from nodewise.errors import InputError
+from nodewise.graph import Graph
+from nodewise.nn import Network, Shape
+from nodewise.pipeline import memory, resources
+from nodewise.pipeline.predictor import Job, Predictor
+from nodewise.pipeline.preparation import Preparation
+
+_WEIGHTS, _PREPARATION = "weights.", "preparation."
+
+
+class NeuralPredictor(Predictor):
+    def fit(self, task: Task, job: Job) -> None:
+        recipe = self.recipe
+        self.precision, self.preparation = resources.resolve_precision(recipe, task.graph), Preparation(recipe)
+        inputs = self.preparation.inputs(task.graph, task.features)
+        self.shape = self._measure(inputs, task)
+        memory.check(memory.estimate(recipe, self.shape, inputs, self.precision), job.memory)
+        with (
+            torch.random.fork_rng([]),
+            resources.using_threads(resources.useful_threads(recipe, self.shape, task.graph)),
+        ):
+            torch.default_generator.manual_seed(recipe.training.seed)
+            self._build(task.train.multilabel, job.module)
+            self.history = training.train(self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint)
+        self.choices = job.choices
+        if recipe.correct_and_smooth.enabled and len(task.valid):
+            base = self._base_probabilities(inputs, task.train, np.arange(task.graph.num_nodes))
+            metric = metrics.resolve_metric(recipe.training.metric, task.train.multilabel)
+            self.choices = asdict(propagation.tune_correct_and_smooth(task.graph, base, task.train, task.valid, metric))
+        elif recipe.correct_and_smooth.enabled and not self.choices:
+            logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")
+
+    def _measure(self, inputs: training.Inputs, task: Task) -> Shape:
+        """Only training labels go into CS-GNN's label smoothness."""
+        model, graph, smoothness = self.recipe.model, task.graph, {}
+        if model.kind == "cs-gnn" and model.smoothness_width and graph.num_edges:
+            smoothness["feature_smoothness"] = diagnostics.feature_smoothness(graph, inputs.features)
+        if model.kind == "cs-gnn" and model.cut and graph.num_edges:
+            smoothness["label_smoothness"] = diagnostics.model_label_smoothness(graph, task.train, task.num_classes)
+        return Shape(
+            inputs=inputs.features.shape[1] + (task.num_classes if self.recipe.label_input.rate else 0),
+            classes=task.num_classes,
+            directed=graph.directed,
+            edge_inputs=graph.edge_features.shape[1] if model.edge_features and graph.edge_features is not None else 0,
+            side_inputs=0 if inputs.side is None else inputs.side.shape[1],
+            **smoothness,
+        )
+
+    def _build(self, multilabel: bool, module: nn.Module | None) -> None:
+        if (module is None) == (self.recipe.model.kind == "custom"):
+            raise InputError("model.kind = custom goes with your own network: pass it as `module=`, from Python.")
+        network = Network(self.recipe, self.shape) if module is None else copy.deepcopy(module)
+        dtype = getattr(torch, self.precision)
+        self.classifier = training.Classifier(network, self.recipe, self.shape.classes, multilabel, dtype)
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.classifier.network.parameters())
+
+    def probabilities(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
+        """Without Correct & Smooth, the network runs on the nodes' neighbourhood alone."""
+        inputs = self.preparation.inputs(graph, features)
+        if not self.choices:
+            return self._base_probabilities(inputs, known, nodes)
+        base = self._base_probabilities(inputs, known, np.arange(graph.num_nodes))
+        settings = propagation.CorrectAndSmooth(**self.choices)
+        return propagation.correct_and_smooth(graph, base, known.nodes, known.values, settings)[nodes]
+
+    def _base_probabilities(self, inputs: training.Inputs, known: Labels, nodes: np.ndarray) -> np.ndarray:
+        return self.classifier.activate(training.Inference(self.classifier, inputs, known, nodes)()).numpy()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {_WEIGHTS + name: value.numpy() for name, value in self.classifier.network.state_dict().items()}
+        arrays |= {_PREPARATION + name: value for name, value in self.preparation.fitted.items()}
+        return {"shape": asdict(self.shape), "multilabel": self.classifier.multilabel}, arrays
+
+    def restore(self, record: dict[str, Any], arrays: dict[str, np.ndarray], module: nn.Module | None) -> None:
+        self.shape, self.preparation = Shape(**record["shape"]), Preparation(self.recipe, under(_PREPARATION, arrays))
+        with torch.random.fork_rng([]):
+            self._build(record["multilabel"], module)
+        weights = {name: torch.tensor(value) for name, value in under(_WEIGHTS, arrays).items()}
+        try:
+            self.classifier.network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(f"The saved weights don't fit the network: {error}") from error
+
+
+def under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays whose names start with the prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

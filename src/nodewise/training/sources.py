@@ -1,0 +1,92 @@
+"""Where an epoch's batches come from. Full batch is a source of one batch.
+
+A source yields each batch with the labels of its first targets. Any further targets are for consistency training.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from nodewise import sampling
+from nodewise.dataset import Labels
+from nodewise.nn import Network
+from nodewise.ops.normalization import next_seed
+from nodewise.training.batch import Batch, Inputs, sampled_batch
+from nodewise.training.classifier import Classifier
+
+Source: TypeAlias = Callable[[], Iterator[tuple[Batch, Labels]]]
+
+
+def batch_source(classifier: Classifier, inputs: Inputs, train: Labels) -> Source:
+    recipe, others = classifier.recipe, np.empty(0, np.int64)
+    if recipe.consistency.weight:
+        others = np.setdiff1d(np.arange(inputs.graph.num_nodes), train.nodes)
+    return (_FullBatch if recipe.sampler.kind == "full" else _Sampled)(classifier, inputs, train, others)
+
+
+class _FullBatch:
+    def __init__(self, classifier: Classifier, inputs: Inputs, train: Labels, others: np.ndarray) -> None:
+        self.classifier, self.train, self.others = classifier, train, np.ones(len(others), bool)
+        targets = np.concatenate([train.nodes, others])
+        self.batch = classifier.batch(inputs, targets, training=True, whole=bool(classifier.calibrated_layers))
+
+    def __call__(self) -> Iterator[tuple[Batch, Labels]]:
+        shown = self.classifier.choose_shown(len(self.train))
+        batch = self.classifier.show(self.batch, self.train[shown])
+        scored = torch.from_numpy(np.concatenate([~shown, self.others]))
+        yield replace(batch, target_rows=batch.target_rows[scored]), self.train[~shown]
+
+
+class _Sampled:
+    """The labels to show are drawn once an epoch, and the targets come from the rest.
+
+    So no target ever sees its own label, not even through the predictions of label reuse, which are exact.
+    """
+
+    def __init__(self, classifier: Classifier, inputs: Inputs, train: Labels, others: np.ndarray) -> None:
+        assert isinstance(classifier.network, Network)  # Recipes refuse a sampler for any other.
+        self.classifier, self.train, self.others, self.settings = classifier, train, others, classifier.recipe.sampler
+        kinds = {
+            "neighbor": sampling.NeighborSampler,
+            "fastgcn": sampling.FastGCNSampler,
+            "ladies": sampling.LadiesSampler,
+        }
+        size = self.settings.fanout if self.settings.kind == "neighbor" else self.settings.layer_size
+        sampler = kinds[self.settings.kind](inputs.graph, size)
+        self.sample = partial(
+            sampled_batch, inputs, hops=classifier.network.hops, sampler=sampler, dtype=classifier.dtype
+        )
+        self.whole = classifier.batch(inputs, train.nodes, whole=True) if classifier.recipe.label_input.rate else None
+
+    def __call__(self) -> Iterator[tuple[Batch, Labels]]:
+        shown = self.classifier.choose_shown(len(self.train))
+        columns = self.whole and self.classifier.show(self.whole, self.train[shown]).label_columns
+        generator, hidden = np.random.default_rng(next_seed()), self.train[~shown]
+        count = min(len(hidden), self.settings.batches or math.ceil(len(hidden) / self.settings.batch_size))
+        parts = [hidden[rows] for rows in np.array_split(generator.permutation(len(hidden)), count)]
+
+        def prepare(labels: Labels) -> tuple[Batch, Labels]:
+            others = generator.choice(self.others, min(len(labels), len(self.others)), replace=False)
+            batch = self.sample(np.concatenate([labels.nodes, others]), seed=int(generator.integers(2**31)))
+            return replace(batch, label_columns=None if columns is None else columns[batch.nodes]), labels
+
+        return _one_ahead(prepare, parts)
+
+
+def _one_ahead(
+    prepare: Callable[[Labels], tuple[Batch, Labels]], parts: Sequence[Labels]
+) -> Iterator[tuple[Batch, Labels]]:
+    """Prepare each batch in a thread while the one before it trains."""
+    with ThreadPoolExecutor(1) as worker:
+        ready = prepare(parts[0])
+        for part in parts[1:]:
+            pending = worker.submit(prepare, part)
+            yield ready
+            ready = pending.result()
+        yield ready
