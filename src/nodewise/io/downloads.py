@@ -41,13 +41,16 @@ DOWNLOADS = {
 }
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("NODEWISE_CACHE") or pooch.os_cache("nodewise")).expanduser()
+
+
 @contextmanager
 def downloaded(name: str) -> Iterator[Path]:
     """The path of a public data set. A fresh download enters the cache only once the block has read it."""
-    import pooch
-
-    download = DOWNLOADS[name]
-    cache = Path(os.environ.get("NODEWISE_CACHE") or pooch.os_cache("nodewise")).expanduser()
+    download, cache = DOWNLOADS[name], cache_folder()
     if (cache / name).is_dir():
         yield cache / name / download.inner
         return
