@@ -56,5 +56,6 @@ def assert_same():
         np.testing.assert_array_equal(first.labels, second.labels)
         np.testing.assert_allclose(_dense(first.features), _dense(second.features), atol=1e-6)
         np.testing.assert_allclose(first.graph.to_scipy().toarray(), second.graph.to_scipy().toarray())
+        np.testing.assert_equal(first.graph.edge_features, second.graph.edge_features)
 
     return assert_same

@@ -38,9 +38,9 @@ def test_weights_merge_by_their_mean_and_dropped_rows_are_counted(read, pairs):
 
 
 def test_a_column_is_the_weight_only_on_request(read):
-    data = read(edges="source,target,weight\na,b,5\n")
+    data = read(edges="source,target,weight\na,b,5\nb,c,2\n")
     assert data.graph.weights is None
-    assert "not using the columns 'weight'" in " ".join(data.notes)
+    assert "'weight' is a feature, and is the weight only with --weight weight" in " ".join(data.notes)
 
 
 def test_no_edges_at_all(read, write, caplog):

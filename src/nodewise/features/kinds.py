@@ -66,7 +66,9 @@ def _kind_of_numbers(name: str, values: pa.Array, numbers: np.ndarray) -> str:
         return "boolean"
     distinct = len(np.unique(numbers))
     enough = len(numbers) >= (4 if numbers.min() in (0, 1) else 20)
-    if enough and distinct == len(numbers) == np.ptp(numbers) + 1:
+    # In a long column, a counter still shows after some rows were deleted.
+    gaps = len(numbers) // 2 if len(numbers) >= 50 else 0
+    if enough and distinct == len(numbers) >= np.ptp(numbers) + 1 - gaps:
         return "identifier"
     is_code = named_like_id(name) or (not parse.is_numeric(values) and parse.matches(values, r"^0\d+$").any())
     if is_code or np.median(numbers) >= 1e14:

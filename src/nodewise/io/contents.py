@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nodewise.features.degrees import encode_degrees, fit_degrees, neighbour_cou
 from nodewise.graph import Graph
 from nodewise.io.edges import EdgeRows
 from nodewise.io.limits import check_class_count
-from nodewise.io.matrices import dense, side_by_side
+from nodewise.io.matrices import dense, feature_matrix, side_by_side
 from nodewise.io.messages import counted, warn
 from nodewise.io.options import Column, Options
 
@@ -40,6 +40,12 @@ class Contents:
             self.features.append(matrix)
             self.encoding["features"] = {"kind": "matrix", "width": matrix.shape[1]}
 
+    def add_edge_matrix(self, values: Any, name: object) -> None:
+        """Edge features that a format gives as numbers, with a row for each edge row."""
+        features = dense(feature_matrix(values, name, len(self.edges.sources), of="edge"))
+        self.edges = replace(self.edges, features=features)
+        self.notes.append(f"{name} gives {counted(features.shape[1], 'edge feature')}.")
+
     def add_split(self, train: np.ndarray, valid: np.ndarray, test: np.ndarray) -> None:
         """Add a split given as node numbers. Unlabelled nodes are left out of it."""
         parts = [np.unique(part).astype(np.int64) for part in (train, valid, test)]
@@ -62,16 +68,16 @@ class Contents:
         return self.labels.reshape(len(self.labels), -1)[:, 0] != UNLABELLED
 
     def dataset(self, options: Options) -> Dataset:
-        for flag, columns in (("--drop", options.drop), ("--type", options.types.keys() - {options.weight})):
+        for flag, columns in (("--drop", options.drop), ("--type", options.types)):
             if missing := [column for column in columns if column not in self.found_columns]:
-                raise InputError(f"{self.name} has no column {missing[0]!r} for {flag}. Check its spelling.")
+                raise InputError(f"The data has no column {missing[0]!r} for {flag}. Check its spelling.")
         if options.multilabel and self.labels.ndim == 1:
             raise InputError(f"{self.name} has one class a node. Leave out --multilabel.")
         if self.labels.ndim == 1:
             check_class_count(f"The label of {self.name}", len(self.classes), int(self.known.sum()))
         graph = self.edges.graph(len(self.ids), options.directed, self.notes)
         if not graph.num_edges:
-            warn(self.notes, "The graph has no edges, so each node is classified alone. Give them with --edges.")
+            warn("The graph has no edges, so each node is classified alone. Give them with --edges.")
         features = side_by_side(self.features) if self.features else self._degree_features(graph)
         notes = tuple(self.notes)
         return Dataset(graph, self.ids, features, self.labels, self.classes, tuple(self.splits), self.encoding, notes)
@@ -95,7 +101,7 @@ def numbered_contents(name: str, edges: EdgeRows, labels: Any, options: Options,
     if values.ndim == 2 and values.shape[1] > 1:
         numbers, classes = _indicator_labels(values, name, options, notes)
     elif values.dtype.kind in "iufb":
-        numbers, classes = _numeric_labels(values.ravel(), name, options, notes)
+        numbers, classes = _numeric_labels(values.ravel(), name, options)
     else:
         from nodewise.io.labels import labels_from_values
 
@@ -119,7 +125,7 @@ def _blank(values: np.ndarray, options: Options) -> np.ndarray:
     return ~np.isfinite(values) | (values == marker)
 
 
-def _numeric_labels(values: np.ndarray, name: str, options: Options, notes: list[str]) -> tuple[np.ndarray, tuple]:
+def _numeric_labels(values: np.ndarray, name: str, options: Options) -> tuple[np.ndarray, tuple]:
     known = ~_blank(values, options)
     classes, numbers = np.unique(values[known], return_inverse=True)
     if classes.dtype.kind == "f":
@@ -127,7 +133,7 @@ def _numeric_labels(values: np.ndarray, name: str, options: Options, notes: list
     labels = np.full(len(values), UNLABELLED)
     labels[known] = numbers
     if classes[:2].tolist() == [-1, 0]:
-        warn(notes, f"{name}: the label -1 is read as a class. If it means unknown, pass --unlabelled -1.")
+        warn(f"{name}: the label -1 is read as a class. If it means unknown, pass --unlabelled -1.")
     return labels, tuple(classes.tolist())
 
 

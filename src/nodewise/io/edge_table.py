@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,17 @@ def read_edge_table(source: Any, hints: HeaderHints) -> Table:
         source = np.asarray(source)
         # PyTorch Geometric's `edge_index` has a column an edge.
         source = source.T if source.ndim == 2 and source.shape[0] == 2 and source.shape[1] > 2 else source
-    table = read_table(source, "the edge table", hints)
-    return replace(table, columns={name: column for name, column in table.columns.items() if name != INDEX})
+    return read_table(source, "the edge table", hints).without({INDEX})
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """The rows of an edge table whose ends are both nodes."""
+
+    rows: EdgeRows
+    table: Table
+    roles: dict[str, str | None]
+    """The source, target and weight columns."""
 
 
 @dataclass(eq=False)
@@ -53,24 +62,23 @@ class EdgeTable:
 
     def link(
         self, ids: pa.Array, notes: list[str], weight_type: str | None, advise: Callable[[], str | None] = lambda: None
-    ) -> tuple[EdgeRows, tuple[str, str]]:
-        """The rows whose ends are both among `ids`, and the two columns. `advise` suggests other ids."""
+    ) -> Links:
+        """Match the ends to `ids`. `advise` suggests other ids."""
         table = self.table
         ends = find_ends(table, self.stated, self.weight, ids)
         notes += [*table.notes, f"{table.name}: each row is an edge from {ends[0]!r} to {ends[1]!r}."]
-        if unused := [name for name in table.columns if name not in (*ends, self.weight)]:
-            hint = " --weight makes one the edge weight." if self.weight is None else ""
-            notes.append(f"{table.name}: not using the columns {listed(unused, 20)}.{hint}")
+        roles = {"source": ends[0], "target": ends[1], "weight": self.weight}
         sources, targets = (match(table[end], ids) for end in ends)
         weights = self._weights(weight_type)
         found = (sources >= 0) & (targets >= 0)
         if found.all():
-            return EdgeRows(sources, targets, weights), ends
+            return Links(EdgeRows(sources, targets, weights), table, roles)
         problem = self._describe_strays(ends, (sources, targets), found)
         if found.mean() < MOST:
             raise InputError(f"Most edges match no node. {problem} {advise() or self._advice(ends, ids)}")
-        warn(notes, f"{problem} Those rows are dropped.")
-        return EdgeRows(sources[found], targets[found], None if weights is None else weights[found]), ends
+        warn(f"{problem} Those rows are dropped.")
+        rows = EdgeRows(sources[found], targets[found], None if weights is None else weights[found])
+        return Links(rows, table.filter(found), roles)
 
     def _weights(self, weight_type: str | None) -> np.ndarray | None:
         if (column := self.weight) is None:

@@ -16,15 +16,18 @@ from nodewise.io.messages import counted
 
 @dataclass(frozen=True, eq=False)
 class EdgeRows:
-    """Node numbers and weights, with repeats and self-loops still in."""
+    """Node numbers, weights and features, with repeats and self-loops still in."""
 
     sources: np.ndarray
     targets: np.ndarray
     weights: np.ndarray | None = None
+    features: np.ndarray | None = None
 
     def graph(self, num_nodes: int, directed: bool, notes: list[str]) -> Graph:
         """Merge the rows, and count in `notes` those that give no edge of their own."""
-        graph = Graph.from_edges(self.sources, self.targets, num_nodes, self.weights, directed=directed)
+        graph = Graph.from_edges(
+            self.sources, self.targets, num_nodes, self.weights, directed=directed, edge_features=self.features
+        )
         loops = self.sources == self.targets
         distinct = graph
         if self.weights is not None and not self.weights.all():
@@ -32,8 +35,10 @@ class EdgeRows:
         if loops.any():
             notes.append(f"Dropped {counted(int(loops.sum()), 'self-loop')}.")
         if repeats := int((~loops).sum()) - distinct.num_edges:
-            weights = "" if self.weights is None else "; a merged edge has the mean weight"
-            notes.append(f"Merged {counted(repeats, 'repeated edge row')}{weights}.")
+            values = {"weight": self.weights, "features": self.features}
+            means = " and ".join(name for name, given in values.items() if given is not None)
+            remark = means and f"; a merged edge has the mean {means}"
+            notes.append(f"Merged {counted(repeats, 'repeated edge row')}{remark}.")
         if weightless := distinct.num_edges - graph.num_edges:
             notes.append(f"Dropped {counted(weightless, 'edge')} of weight zero.")
         return graph

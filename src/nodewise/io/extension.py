@@ -13,6 +13,7 @@ from nodewise.dataset import UNLABELLED, Dataset, Matrix
 from nodewise.errors import InputError
 from nodewise.features.degrees import decode_degrees, encode_degrees, neighbour_counts, row_counts
 from nodewise.graph import Graph
+from nodewise.io.edge_columns import new_edge_features, saved_encoders
 from nodewise.io.edge_table import EdgeTable, read_edge_table
 from nodewise.io.edges import NO_EDGES, EdgeRows, edges_from_adjacency
 from nodewise.io.feature_columns import encode_columns
@@ -37,7 +38,7 @@ def extend(base: Dataset, *, nodes: Any = None, edges: Any = None, features: Any
     Args:
         base: The data that a model was fitted on.
         nodes: A table with the id and feature columns of the first one, in any order, and perhaps labels.
-        edges: Edges among the old and new nodes.
+        edges: Edges among the old and new nodes. An edge that the graph has already keeps its features.
         features: The new nodes' features, if the model was fitted with `features` or on a matrix.
             Without `nodes`, each row of a matrix is a new node.
     """
@@ -83,8 +84,7 @@ def _read_nodes(base: Dataset, nodes: Any, features: Any, notes: list[str]) -> t
     notes += table.notes
     key = (id_column and table.lookup(id_column)) or next(filter(is_id_name, table.columns), None)
     known = {key, INDEX, *(table.lookup(name) for name in (*used, _label_name(base)) if name is not None)}
-    if unused := [name for name in table.columns if name not in known]:
-        notes.append(f"{table.name}: not using the columns {listed(unused, 20)}.")
+    _note_unused(table, known, notes)
     if key is not None:
         table = distinct_nodes(table, key, notes)
         return table, id_text(table[key])
@@ -101,10 +101,20 @@ def _label_name(base: Dataset) -> str:
 def _read_edges(base: Dataset, edges: Any, ids: pa.Array, notes: list[str]) -> EdgeRows:
     if edges is None:
         return NO_EDGES
+    saved, stored = base.encoding.get("edges", {}), base.graph.edge_features
+    encoders = [] if stored is None else saved_encoders(saved, stored.shape[1])
     if sp.issparse(edges):
-        return edges_from_adjacency(edges, "the edges", len(ids))
-    saved = base.encoding.get("edges", {})
-    names = [saved.get(role) for role in ("source", "target", "weight")]
+        rows = edges_from_adjacency(edges, "the edges", len(ids))
+        table = Table("the edges", {}, np.arange(len(rows.sources)))
+    else:
+        links = _open_edges(base, edges, ids).link(ids, notes, saved.get("weight_type"))
+        rows, table = links.rows, links.table
+        _note_unused(table, {*links.roles.values(), *(table.lookup(encoder["column"]) for encoder in encoders)}, notes)
+    return replace(rows, features=new_edge_features(table, encoders, notes)) if encoders and len(table) else rows
+
+
+def _open_edges(base: Dataset, edges: Any, ids: pa.Array) -> EdgeTable:
+    names = [base.encoding.get("edges", {}).get(role) for role in ("source", "target", "weight")]
     hints = HeaderHints(list(filter(None, names)), lambda row: int((match(pa.array(row, pa.string()), ids) >= 0).sum()))
     table = read_edge_table(edges, hints)
     source, target, weight = (name and table.lookup(name) for name in names)
@@ -114,7 +124,12 @@ def _read_edges(base: Dataset, edges: Any, ids: pa.Array, notes: list[str]) -> E
             raise InputError(
                 f"{table.name} has no column {names[2] or 'weight'!r}. Add it: the model uses edge weights."
             )
-    return EdgeTable.with_columns(table, source, target, weight).link(ids, notes, saved.get("weight_type"))[0]
+    return EdgeTable.with_columns(table, source, target, weight)
+
+
+def _note_unused(table: Table, used: set[str | None], notes: list[str]) -> None:
+    if unused := table.without(used).columns:
+        notes.append(f"{table.name}: not using the columns {listed(unused, 20)}.")
 
 
 def _merged_graph(graph: Graph, rows: EdgeRows, num_nodes: int, notes: list[str]) -> Graph:
@@ -123,15 +138,30 @@ def _merged_graph(graph: Graph, rows: EdgeRows, num_nodes: int, notes: list[str]
         return graph
     destinations = graph.destinations
     once = slice(None) if graph.directed else graph.indices < destinations
+    sources = np.concatenate([graph.indices[once], rows.sources])
+    targets = np.concatenate([destinations[once], rows.targets])
     weights = None
     if graph.weights is not None or rows.weights is not None:
         new = np.ones(len(rows.sources), np.float32) if rows.weights is None else rows.weights
         weights = np.concatenate([graph.values[once], new])
-    sources, targets = (
-        np.concatenate([graph.indices[once], rows.sources]),
-        np.concatenate([destinations[once], rows.targets]),
-    )
-    return EdgeRows(sources, targets, weights).graph(num_nodes, graph.directed, notes)
+    features = None
+    if (stored := graph.edge_features) is not None:
+        features = np.vstack([stored[once], _row_features(graph, stored, rows)])
+    return EdgeRows(sources, targets, weights, features).graph(num_nodes, graph.directed, notes)
+
+
+def _row_features(graph: Graph, stored: np.ndarray, rows: EdgeRows) -> np.ndarray:
+    """A row that repeats a stored edge takes that edge's features, so that their mean stays as it was."""
+    if rows.features is None:
+        return stored[:0]
+    features = rows.features.copy()
+    old = np.flatnonzero(np.maximum(rows.sources, rows.targets) < graph.num_nodes)
+    if old.size:
+        numbered = graph.to_scipy()
+        numbered.data = np.arange(1, graph.num_entries + 1)
+        entries = numbered[rows.targets[old], rows.sources[old]] - 1
+        features[old[entries >= 0]] = stored[entries[entries >= 0]]
+    return features
 
 
 def _degree_features(base: Dataset, rows: EdgeRows, graph: Graph) -> np.ndarray:
@@ -165,7 +195,7 @@ def _merged_labels(base: Dataset, table: Table, numbers: np.ndarray, num_nodes: 
     labels[: len(base.labels)] = base.labels
     if (column := table.lookup(_label_name(base))) is None or not len(table):
         return labels
-    given = known_labels(table, column, base.classes, base.multilabel, base.encoding.get("unlabelled"), notes)
+    given = known_labels(table, column, base.classes, base.multilabel, base.encoding.get("unlabelled"))
     after, before = given.reshape(len(table), -1), labels[numbers].reshape(len(table), -1)
     known = after[:, 0] != UNLABELLED
     changed = known & (before[:, 0] != UNLABELLED) & (after != before).any(axis=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,57 +17,77 @@ from nodewise.features.kinds import infer_kind, is_nearly_unique, mean_words
 from nodewise.io.contents import Contents
 from nodewise.io.messages import counted, listed, warn
 from nodewise.io.options import Options
+from nodewise.io.splits import holds_marks
 from nodewise.io.styles import STYLED_TYPES, column_style
 from nodewise.io.table import INDEX, Table
 
 COPY_AGREEMENT = 0.98
+UNUSABLE = {"blank": "every cell is blank", "constant": "all cells are equal", "identifier": "it is an identifier"}
 
 
 def add_feature_columns(contents: Contents, table: Table, used: set[str | None], options: Options) -> list[Encoder]:
     """Encode the columns that have no other role. The table has a row for each node, in order."""
+    types = wanted_columns(contents, table, used, options)
+    table = table.without(used)  # Not even the way in which labels are written may bear on the features.
+    encoders, readings = [], {}
+    for name, stated in types.items():
+        # Without a header, a constant column stays, so that a bag of words keeps its positions.
+        kind = column_kind(name, table[name], stated, keep_constant=not table.has_header)
+        if kind in KINDS:
+            encoder = fit_encoder(table, name, table[name], kind, stated)
+            if encoder.get("values") == [] and not encoder.get("flag"):
+                kind = "identifier"
+            else:
+                encoders.append(encoder)
+                readings[name] = f"read as {describe(encoder)}"
+        if kind in UNUSABLE and (kind != "identifier" or stated):
+            readings[name] = f"dropped, as {UNUSABLE[kind]}"
+        elif stated is None:
+            _warn_of_likely_mistakes(table, name, kind)
+    contents.notes += reading_notes(table, readings)
+    contents.features += encode_columns(table, encoders, contents.notes)
+    warn_of_label_copies(table, encoders, contents.labels, "the label")
+    return encoders
+
+
+def wanted_columns(contents: Contents, table: Table, used: set[str | None], options: Options) -> dict[str, str | None]:
+    """Each feature column's --type, in the order of their names, so that the file's own order doesn't matter."""
     for column, kind in options.types.items():
         if kind not in KINDS and kind not in STYLED_TYPES:
             raise InputError(f"--type {column}={kind}: the kinds are {', '.join([*KINDS, *STYLED_TYPES])}.")
     contents.found_columns |= {column for column in (*options.drop, *options.types) if table.lookup(column)}
-    types = {name: kind for column, kind in options.types.items() if (name := table.lookup(column))}
+    types = {table.lookup(column): kind for column, kind in options.types.items()}
     names = table.columns.keys() - used - {INDEX} - set(map(table.lookup, options.drop))
-    encoders = _fit_columns(table, names, types, contents.notes)
-    contents.features += encode_columns(table, encoders, contents.notes)
-    _warn_of_label_copies(table, encoders, contents.labels, contents.notes)
-    return encoders
+    ordered = sorted(names, key=lambda name: (name.zfill(9) if name.isdigit() else name.casefold(), name))
+    return {name: types.get(name) for name in ordered}
 
 
 def stated_type(table: Table, column: str | None, options: Options) -> str | None:
     return next((kind for name, kind in options.types.items() if column and table.lookup(name) == column), None)
 
 
-def _fit_columns(table: Table, names: Iterable[str], types: Mapping[str, str], notes: list[str]) -> list[Encoder]:
-    """Encoders for the usable columns, in the order of their names, so that the file's own order doesn't matter."""
-    encoders, readings = [], defaultdict(list)
-    for name in sorted(names, key=lambda name: (name.zfill(9) if name.isdigit() else name.casefold(), name)):
-        cells, stated = table[name], types.get(name)
-        if stated is None or cells.null_count == len(cells):
-            kind = infer_kind(name, cells)
-        else:
-            kind = STYLED_TYPES[stated][0] if stated in STYLED_TYPES else stated
-        if kind in KINDS and table.has_header and _is_constant(cells):
-            kind = "constant"
-        if kind in KINDS:
-            encoder = {"column": name} | fit_column(kind, cells, column_style(table, name, kind, stated))
-            if encoder.get("values") == [] and not encoder.get("flag"):
-                kind = "identifier"
-            else:
-                encoders.append(encoder)
-                readings[f"read as {_describe(encoder)}"].append(name)
-        _remark_on_names(table, name, kind if stated is None else "", notes)
-        if kind in ("blank", "constant") or (kind == "identifier" and stated):
-            readings[f"dropped, as {'every cell is blank' if kind == 'blank' else 'it tells no nodes apart'}"].append(
-                name
-            )
-    for reading, columns in readings.items():
-        total = f" ({len(columns):,} columns)" if len(columns) > 30 else ""
-        notes.append(f"{table.name}: {listed(columns, 30)}{total} {reading}.")
-    return encoders
+def column_kind(name: str, cells: pa.Array, stated: str | None, keep_constant: bool = False) -> str:
+    """One of `KINDS` or of `UNUSABLE`."""
+    if stated is None or cells.null_count == len(cells):
+        kind = infer_kind(name, cells)
+    else:
+        kind = STYLED_TYPES[stated][0] if stated in STYLED_TYPES else stated
+    return "constant" if kind in KINDS and not keep_constant and _is_constant(cells) else kind
+
+
+def fit_encoder(table: Table, name: str, cells: pa.Array, kind: str, stated: str | None) -> Encoder:
+    return {"column": name} | fit_column(kind, cells, column_style(table, name, kind, stated))
+
+
+def reading_notes(table: Table, readings: Mapping[str, str]) -> list[str]:
+    """One note for all the columns that were read alike."""
+    alike = defaultdict(list)
+    for name, reading in readings.items():
+        alike[reading].append(name)
+    return [
+        f"{table.name}: {listed(names, 30)}{f' ({len(names):,} columns)' if len(names) > 30 else ''} {reading}."
+        for reading, names in alike.items()
+    ]
 
 
 def encode_columns(table: Table, encoders: list[Encoder], notes: list[str], *, new: bool = False) -> list[Matrix]:
@@ -87,14 +107,16 @@ def encode_columns(table: Table, encoders: list[Encoder], notes: list[str], *, n
             examples = listed(pc.unique(parse.text(table[name].take(rows))).fill_null("")[:4].to_pylist(), 3)
             message = f"{table.place(rows[0], name)}: {counted(len(rows), 'cell')} {remark} ({examples})."
             if remark.startswith("not a"):
-                warn(notes, message if new else f"{message} Correct them, or change the kind with --type.")
+                warn(message if new else f"{message} Correct them, or change the kind with --type.")
             elif new:
                 notes.append(message)
     return blocks
 
 
-def _warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndarray, notes: list[str]) -> None:
+def warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndarray, what: str) -> None:
     """Only warn: dropping the column would let the test labels decide what a model sees."""
+    if not encoders:
+        return
     if labels.ndim == 2:
         labels = np.where(
             labels[:, 0] == UNLABELLED, UNLABELLED, np.unique(labels, axis=0, return_inverse=True)[1].ravel()
@@ -114,8 +136,7 @@ def _warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndar
         distinct = len(np.unique(pairs[commonest] % len(values.dictionary))) == len(classes)
         if distinct and counts[commonest].sum() >= COPY_AGREEMENT * len(labels):
             warn(
-                notes,
-                f"{table.name}: the column {name!r} copies the label, so scores will be too good to be true. "
+                f"{table.name}: the column {name!r} copies {what}, so scores will be too good to be true. "
                 f"Unless it is known for unlabelled nodes too, pass --drop {name}.",
             )
 
@@ -124,22 +145,22 @@ def _is_constant(cells: pa.Array) -> bool:
     return all(len(pc.unique(parse.text(part))) == 1 for part in (cells[:100], cells))
 
 
-def _remark_on_names(table: Table, name: str, kind: str, notes: list[str]) -> None:
+def _warn_of_likely_mistakes(table: Table, name: str, kind: str) -> None:
     if kind == "identifier":
         warn(
-            notes,
             f"{table.name}: the column {name!r} is a row number or an identifier, and is not used. "
             f"To use it, pass --type {name}=number or another kind.",
         )
     elif kind == "text" and mean_words(table[name]) < 4 and is_nearly_unique(table[name]):
         warn(
-            notes,
             f"{table.name}: the column {name!r} looks like unique names; only the words that they share are used. "
             f"To leave it out, pass --drop {name}.",
         )
+    elif kind == "category" and holds_marks(table[name]):
+        warn(f"{table.name}: the column {name!r} is read as a feature. To split the nodes by it, pass --split {name}.")
 
 
-def _describe(encoder: Encoder) -> str:
+def describe(encoder: Encoder) -> str:
     kind = encoder["kind"]
     details = {
         "log scale": encoder.get("unit"),

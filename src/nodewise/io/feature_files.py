@@ -37,6 +37,7 @@ def add_features(contents: Contents, options: Options) -> None:
         options.refuse({"features"}, f"{contents.name} has its own feature matrix")
     name, source = open_features(options.features, contents.encoding.get("id"))
     ids, notes = stored_ids(contents.ids), contents.notes
+    first = len(contents.features)
     if isinstance(source, Table):
         table, key = _aligned(source, ids, contents.encoding.get("id"), notes)
         label = table.lookup(contents.encoding["label"]) if table.has_header and "label" in contents.encoding else None
@@ -47,10 +48,12 @@ def add_features(contents: Contents, options: Options) -> None:
     elif isinstance(source, Mapping):
         contents.features.append(block := _index_lists(source, name, ids, None, notes))
         contents.encoding["features"] = {"kind": "indices", "width": block.shape[1]}
-        notes.append(f"{name}: read as lists of indices, into {counted(block.shape[1], 'feature')}.")
+        notes.append(f"{name}: read as lists of indices.")
     else:
-        contents.add_matrix(block := feature_matrix(source, name, len(ids)))
-        notes.append(f"{name}: {counted(block.shape[1], 'feature')}, a row for each node in order.")
+        contents.add_matrix(feature_matrix(source, name, len(ids)))
+        notes.append(f"{name}: read with a row for each node, in order.")
+    width = sum(block.shape[1] for block in contents.features[first:])
+    notes.append(f"{name} gives the last {counted(width, 'column')} of the feature matrix.")
 
 
 def new_features(saved: dict[str, Any], features: Any, ids: pa.Array, notes: list[str]) -> list[Matrix]:
@@ -153,7 +156,7 @@ def _rows_of_nodes(keys: pa.Array, ids: pa.Array, name: str, notes: list[str]) -
         )
         if missing.mean() > MOST:
             raise InputError(f"{problem} Its ids look like {listed(keys[:3])}; give --features the nodes' own ids.")
-        warn(notes, f"{problem} They are read as blank.")
+        warn(f"{problem} They are read as blank.")
     if spare := int((nodes < 0).sum()):
         notes.append(f"{name}: not using {counted(spare, 'row')} for other ids.")
     return rows

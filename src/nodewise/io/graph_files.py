@@ -46,6 +46,8 @@ def read_file(path: Path, options: Options) -> Contents:
             [dict(node) for node in value["nodes"]],
             list(map(dict, value["links" if "links" in value else "edges"])),
         )
+    if value.get("multigraph"):
+        links = _without(links, {"key"})  # It only numbers the parallel edges.
     if path.name.endswith(GRAPHSAGE_GRAPH) and _beside(path, "class_map.json").is_file():
         return _read_graphsage(path, nodes, links, options)
     return _read_records(str(path), nodes, links, bool(value.get("directed")), options)
@@ -90,6 +92,10 @@ def _read_records(name: str, nodes: list[dict], links: list[dict], directed: boo
     return contents
 
 
+def _without(records: list[dict], keys: set[str]) -> list[dict]:
+    return [{key: value for key, value in record.items() if key not in keys} for record in records]
+
+
 def _beside(graph: Path, part: str) -> Path:
     return graph.with_name(f"{graph.name.removesuffix(GRAPHSAGE_GRAPH)}-{part}")
 
@@ -104,6 +110,7 @@ def _read_graphsage(path: Path, nodes: list[dict], links: list[dict], options: O
         # NetworkX 1, which GraphSAGE uses, wrote an edge's ends as positions in the list of nodes.
         if not {link[end] for link in links for end in ("source", "target")} <= set(ids):
             links = [link | {end: ids[link[end]] for end in ("source", "target")} for link in links]
+    links = _without(links, {"train_removed", "test_removed"})  # They repeat the split.
     contents = _read_records(str(path), records, links, False, replace(options, label="label", split="split"))
     if ignored := {key for node in nodes for key in node} - {"id", "val", "test"}:
         contents.notes.append(f"{path}: not using the node attributes {listed(sorted(ignored))}.")

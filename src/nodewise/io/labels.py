@@ -53,15 +53,12 @@ def labels_from_values(values: np.ndarray, options: Options, notes: list[str]) -
     )
 
 
-def known_labels(
-    table: Table, column: str, classes: tuple[Any, ...], multilabel: bool, unlabelled: Any, notes: list[str]
-) -> np.ndarray:
+def known_labels(table: Table, column: str, classes: tuple[Any, ...], multilabel: bool, unlabelled: Any) -> np.ndarray:
     """Labels in terms of a trained model's classes, which can't grow."""
     rows, names = _label_items(table[column], multilabel, unlabelled)
     numbers = _class_numbers(names, classes)
     if unseen := pc.unique(names.filter(numbers < 0)).to_pylist():
         warn(
-            notes,
             f"{table.name}, column {column!r}: ignored {counted(int((numbers < 0).sum()), 'label')} of classes that "
             f"the model has not seen ({listed(unseen)}). Fit again to learn them.",
         )
@@ -91,7 +88,7 @@ def _classes(counts: dict[str, int], where: str, notes: list[str]) -> tuple[Any,
         notes += [f"{where}: among numbers, {markers} is read as unlabelled."] if missing else []
         return tuple(sorted(numbers))
     if missing:
-        warn(notes, f"{where}: {markers} is read as a class. If it means unknown, pass it to --unlabelled.")
+        warn(f"{where}: {markers} is read as a class. If it means unknown, pass it to --unlabelled.")
     return tuple(spellings[key][0] for key in sorted(spellings, key=str))
 
 

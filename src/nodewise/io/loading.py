@@ -43,14 +43,15 @@ def load(
     Args:
         data: A node table (a file, or a pandas or Polars frame), a graph file, a benchmark file or folder,
             a public data set's name, a NetworkX graph, a PyTorch Geometric `Data`, or a feature matrix.
-        edges: The edge table, an array of pairs, or a SciPy adjacency matrix.
+        edges: The edge table, an array of pairs, or a SciPy adjacency matrix. A table's other columns become
+            edge features.
         label: The label column, or an array with a label for each node. A blank label means unlabelled.
         id: The node table's id column. It is found from names and values if left out, as are `source` and `target`.
         source: The edge table's column of sources.
         target: The edge table's column of targets.
         weight: The edge table's column of weights. Without it, every edge has weight 1.
         features: More features: a matrix or .npy file, a table with an id column, or a JSON map of index lists.
-        drop: Columns that are not to be features.
+        drop: Columns of the node or edge table that are not to be features.
         types: The kinds of columns that would be read wrongly, such as `{"postcode": "category"}`.
         unlabelled: A label that means "unknown".
         multilabel: Whether a label cell lists several classes, as in `a;b`.

@@ -16,14 +16,14 @@ from nodewise.io.messages import reading
 SPARSE_BELOW = 0.1
 
 
-def feature_matrix(values: Any, name: object, num_nodes: int) -> Matrix:
+def feature_matrix(values: Any, name: object, count: int, of: str = "node") -> Matrix:
     """Check a user's matrix, and pass it on unscaled."""
     with reading(name, "a matrix of numbers"), np.errstate(over="ignore"):
         matrix = sp.csr_array(values, dtype=np.float32) if sp.issparse(values) else np.asarray(values, np.float32)
     if matrix.ndim == 1:
         matrix = matrix.reshape(-1, 1)
-    if matrix.ndim != 2 or matrix.shape[0] != num_nodes:
-        raise InputError(f"{name}: the features have shape {matrix.shape}, for {num_nodes:,} nodes. Give a row a node.")
+    if matrix.ndim != 2 or matrix.shape[0] != count:
+        raise InputError(f"{name}: the features have shape {matrix.shape}, for {count:,} {of}s. Give each a row.")
     check_feature_count(name, matrix.shape[1])
     if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
         entries = sp.coo_array(matrix)

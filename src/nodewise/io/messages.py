@@ -10,10 +10,9 @@ from itertools import islice
 from nodewise.errors import InputError
 
 
-def warn(notes: list[str], message: str) -> None:
-    """Log a likely mistake, and keep it with the notes."""
+def warn(message: str) -> None:
+    """Log a likely mistake. Notes are for what needs no action."""
     logging.getLogger("nodewise").warning(message)
-    notes.append(message)
 
 
 def counted(number: int, noun: str) -> str:

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 
 from nodewise.errors import InputError
 from nodewise.io.contents import Contents
-from nodewise.io.edge_table import EdgeTable, read_edge_table
+from nodewise.io.edge_columns import add_edge_columns
+from nodewise.io.edge_table import EdgeTable, Links, read_edge_table
 from nodewise.io.edges import NO_EDGES, EdgeRows, edges_from_adjacency
 from nodewise.io.feature_columns import add_feature_columns, stated_type
 from nodewise.io.header import HeaderHints
@@ -46,15 +47,15 @@ def read_tables(source: Any, options: Options) -> Contents:
         "label": label,
         "unlabelled": None if options.unlabelled is None else str(options.unlabelled),
     }
-    rows = link_edges(edges, search, id_column, ids, options, encoding, notes)
+    rows, links = link_edges(edges, search, id_column, ids, options, notes)
     if _ends_in_totals(nodes, ids, label, rows):
-        warn(
-            notes, f"{nodes.name}, row {nodes.rows[-1]}: skipped {ids[-1].as_py()!r}, which looks like a row of totals."
-        )
+        warn(f"{nodes.name}, row {nodes.rows[-1]}: skipped {ids[-1].as_py()!r}, which looks like a row of totals.")
         nodes, ids = nodes.filter(np.arange(len(nodes)) < len(nodes) - 1), ids[:-1]
     labels, classes = read_labels(nodes, label, options, notes)
     contents = Contents(nodes.name, user_ids(ids), rows, labels, classes, encoding=encoding, notes=notes)
     _add_columns(contents, nodes, options)
+    if links:
+        add_edge_columns(contents, links, options)
     return contents
 
 
@@ -68,23 +69,16 @@ def open_edges(search: IdSearch, options: Options) -> EdgeTable | None:
 
 
 def link_edges(
-    edges: EdgeTable | None,
-    search: IdSearch,
-    id_column: str | None,
-    ids: pa.Array,
-    options: Options,
-    encoding: dict[str, Any],
-    notes: list[str],
-) -> EdgeRows:
-    """The edges between the rows of `ids`. How they were read goes into `encoding`."""
+    edges: EdgeTable | None, search: IdSearch, id_column: str | None, ids: pa.Array, options: Options, notes: list[str]
+) -> tuple[EdgeRows, Links | None]:
+    """The edges between the rows of `ids` and, if they come from a table, its rows."""
     if edges is None:
-        return NO_EDGES if options.edges is None else edges_from_adjacency(options.edges, "the edges", len(ids))
+        return NO_EDGES if options.edges is None else edges_from_adjacency(options.edges, "the edges", len(ids)), None
     stated = stated_type(edges.table, edges.weight, options)
-    rows, ends = edges.link(ids, notes, stated, lambda: search.advice(edges.table, edges.possible_ends, id_column))
-    if id_column is None and len(rows.sources) < len(edges.table):
-        _refuse_counting_from_one(edges.table, ends, search.nodes)
-    encoding["edges"] = {"source": ends[0], "target": ends[1], "weight": edges.weight, "weight_type": stated}
-    return rows
+    links = edges.link(ids, notes, stated, lambda: search.advice(edges.table, edges.possible_ends, id_column))
+    if id_column is None and len(links.table) < len(edges.table):
+        _refuse_counting_from_one(edges.table, links, search.nodes)
+    return links.rows, links
 
 
 def _ends_in_totals(nodes: Table, ids: pa.Array, label: str, edges: EdgeRows) -> bool:
@@ -93,7 +87,8 @@ def _ends_in_totals(nodes: Table, ids: pa.Array, label: str, edges: EdgeRows) ->
     return is_named_so and not (nodes[label][last].is_valid or last in edges.sources or last in edges.targets)
 
 
-def _refuse_counting_from_one(edges: Table, ends: tuple[str, str], nodes: Table) -> None:
+def _refuse_counting_from_one(edges: Table, links: Links, nodes: Table) -> None:
+    ends = str(links.roles["source"]), str(links.roles["target"])
     if all((match(edges[end], row_numbers(len(nodes), start=1)) >= 0).all() for end in ends):
         raise InputError(
             f"{nodes.name} has no id column, and {edges.name} seems to count its rows from 1. "

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from nodewise.errors import InputError
 from nodewise.io.archives import MASKS, read_named_arrays
 from nodewise.io.contents import Contents, numbered_contents
+from nodewise.io.edge_columns import add_edge_columns
 from nodewise.io.edges import EdgeRows, checked_weights, edges_from_adjacency, edges_from_pairs
 from nodewise.io.graph_files import read_networkx
 from nodewise.io.keys import IdSearch, row_numbers
@@ -58,9 +59,10 @@ def _read_geometric(data: Any, options: Options) -> Contents:
             raise InputError(f"The Data object has no {options.weight!r} with one number an edge. Check `weight`.")
         weights = checked_weights(weights, lambda edge: f"{options.weight}, edge {edge} (from 0)")
         contents.edges = EdgeRows(contents.edges.sources, contents.edges.targets, weights)
-    for key in ("edge_weight", "edge_attr"):
-        if key != options.weight and getattr(data, key, None) is not None:
-            contents.notes.append(f"Not using {key!r}. weight={key!r} makes it the edge weight.")
+    if options.weight != "edge_weight" and getattr(data, "edge_weight", None) is not None:
+        contents.notes.append("Not using 'edge_weight'. weight='edge_weight' makes it the edge weight.")
+    if options.weight != "edge_attr" and getattr(data, "edge_attr", None) is not None:
+        contents.add_edge_matrix(as_array(data.edge_attr), "edge_attr")
     return contents
 
 
@@ -73,7 +75,7 @@ def _read_matrix(data: Any, options: Options) -> Contents:
     if labels.shape[:1] != matrix.shape[:1]:
         raise InputError(f"The labels have shape {labels.shape} and the matrix {matrix.shape}. Give a label a row.")
     count, notes = labels.shape[0], list[str]()
-    encoding: dict[str, Any] = {}
+    links = None
     if options.edges is None:
         if matrix.shape != (count, count):
             raise InputError("With a matrix of features, pass `edges`: pairs of row numbers, or an adjacency matrix.")
@@ -85,10 +87,11 @@ def _read_matrix(data: Any, options: Options) -> Contents:
         edges = (edges_from_adjacency if is_adjacency else edges_from_pairs)(pairs, "the edges", count)
     else:
         search = IdSearch(Table("the matrix", {}, np.arange(count)), None, None)
-        edges = link_edges(open_edges(search, options), search, None, row_numbers(count), options, encoding, notes)
+        edges, links = link_edges(open_edges(search, options), search, None, row_numbers(count), options, notes)
     contents = numbered_contents("the matrix", edges, labels, options)
-    contents.encoding |= encoding
     contents.notes += notes
+    if links:
+        add_edge_columns(contents, links, options)
     if options.edges is not None:
         contents.add_matrix(feature_matrix(matrix, "the matrix", count))
     return contents

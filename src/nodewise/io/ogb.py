@@ -25,11 +25,12 @@ def read_ogb(folder: Path, options: Options) -> Contents:
     labels = _numbers(raw, "node-label", np.float32)
     edges = edges_from_pairs(_numbers(raw, "edge", np.int32), _file(raw, "edge"), len(labels))
     contents = numbered_contents(str(folder), edges, labels, options, _class_names(folder))
-    contents.oriented = True
     if path := _file(raw, "node-feat"):
         contents.add_matrix(feature_matrix(_numbers(raw, "node-feat", np.float32), path, len(labels)))
     if path := _file(raw, "edge-feat"):
-        contents.notes.append(f"The edge features in {path} are not used.")
+        contents.add_edge_matrix(_numbers(raw, "edge-feat", np.float32), path)
+    # The sets with edge features list each undirected edge once, so the order of its ends means nothing.
+    contents.oriented = contents.edges.features is None
     for split in sorted(folder.glob("split/*/")):
         contents.add_split(*(_numbers(split, part, np.int64) for part in ("train", "valid", "test")))
     return contents

@@ -17,6 +17,11 @@ MARKS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev"
 TIME_CUTS = (0.7, 0.8)
 
 
+def holds_marks(cells: pa.Array) -> bool:
+    words = pc.utf8_lower(parse.text(pc.unique(cells).drop_null()))
+    return len(words) > 1 and bool((parse.positions(words, pa.array(list(MARKS))) >= 0).all())
+
+
 def add_column_split(contents: Contents, table: Table, column: str, stated_type: str | None) -> None:
     cells = parse.without_missing(table[column])
     marks = parse.positions(pc.utf8_lower(parse.text(cells)), pa.array(list(MARKS)))

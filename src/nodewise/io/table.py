@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -47,6 +47,9 @@ class Table:
             return replace(self, columns=columns, rows=self.rows[start : start + count])
         mask = pa.array(keep)
         return replace(self, columns={name: self[name].filter(mask) for name in self.columns}, rows=self.rows[keep])
+
+    def without(self, names: Collection[str | None]) -> Table:
+        return replace(self, columns={name: cells for name, cells in self.columns.items() if name not in names})
 
     def lookup(self, column: Column) -> str | None:
         """The one column that the user means. Letter case, spaces, and a suffix such as `:int` may differ."""
