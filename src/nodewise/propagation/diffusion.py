@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from nodewise.dataset import Labels
 from nodewise.errors import InputError
 from nodewise.graph import Graph, Normalization
+from nodewise.kernels import threads
 from nodewise.kernels.aggregation import weighted_sum
 from nodewise.kernels.memory import empty
 
@@ -40,14 +41,19 @@ def diffuse(
         kept = np.repeat(free, np.diff(indptr))
         indptr, indices, weights = np.append(0, np.cumsum(np.diff(indptr) * free)), indices[kept], weights[kept]
         indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
+    ranges = threads.even_ranges(*start.shape)
     for step in range(steps):
         if clip and step:
             current.clamp_(max=1)
-        # NumPy copies, because PyTorch's threads would go on spinning beside the kernel's.
-        np.copyto(following.numpy(), restart.numpy())
+        threads.run(_copy_rows, ranges, restart.numpy(), following.numpy())
         weighted_sum(indptr, indices, weights[:, None], current, following)
         current, following = following, current
     return current.numpy()
+
+
+def _copy_rows(first: int, last: int, source: np.ndarray, target: np.ndarray) -> None:
+    """On the kernel's threads: PyTorch's would go on spinning beside them."""
+    target[first:last] = source[first:last]
 
 
 def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:
