@@ -1,7 +1,11 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
+
+# Spinning threads would slow the suite a hundredfold beside another job. PyTorch reads this as it loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +13,18 @@ def data_dir():
     if not os.environ.get("NODEWISE_DATA"):
         pytest.skip("NODEWISE_DATA does not name a folder of real graphs")
     return Path(os.environ["NODEWISE_DATA"]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NODEWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    from planted import Cli
+
+    logger = logging.getLogger("nodewise")
+    yield Cli(capsys, monkeypatch)
+    logger.handlers = []
+    logger.setLevel(logging.NOTSET)

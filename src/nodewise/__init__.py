@@ -4,26 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nodewise import nn, ops
-    from nodewise.api import evaluate, fit
+    from nodewise import diagnostics, nn, ops, propagation, sampling
+    from nodewise.api import ablate, evaluate, fit
     from nodewise.dataset import Dataset
     from nodewise.errors import InputError
+    from nodewise.findings import diagnose
     from nodewise.graph import Graph
     from nodewise.io import load
     from nodewise.model import Model
+    from nodewise.propagation import correct_and_smooth, label_propagation
     from nodewise.recipes import Recipe
 
-__all__ = ["Dataset", "Graph", "InputError", "Model", "Recipe", "evaluate", "fit", "load", "nn", "ops"]
+__all__ = [
+    "Dataset", "Graph", "InputError", "Model", "Recipe", "ablate", "correct_and_smooth", "diagnose", "diagnostics",
+    "evaluate", "fit", "label_propagation", "load", "nn", "ops", "propagation", "sampling",
+]  # fmt: skip
 
-# Names are imported on first use, so that the command line starts without PyTorch.
+# Names are imported on first use, so that the command line starts without PyTorch. The rest are packages.
 _HOMES = {
     "Dataset": "dataset",
     "Graph": "graph",
     "InputError": "errors",
     "Model": "model",
     "Recipe": "recipes",
+    "ablate": "api",
+    "correct_and_smooth": "propagation",
+    "diagnose": "findings",
     "evaluate": "api",
     "fit": "api",
+    "label_propagation": "propagation",
     "load": "io",
 }
 

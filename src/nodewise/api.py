@@ -1,84 +1,110 @@
-"""`fit` and `evaluate`, as Python and the command line both call them."""
+"""`fit`, `evaluate` and `ablate`, as Python and the command line both call them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from torch import nn
 
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
-from nodewise.evaluation import holdout, splits
+from nodewise.evaluation import ablation, holdout, splits
 from nodewise.evaluation import runs as protocol
 from nodewise.evaluation.trainer import Progress, Trainer
+from nodewise.io.downloads import cache_folder
 from nodewise.model import Model
 from nodewise.pipeline import resources
 from nodewise.recipes import DEFAULT_RECIPE, Metric, Precision, Recipe
 
 RecipeSource: TypeAlias = str | os.PathLike[str] | Recipe | None
+SplitShares: TypeAlias = str | Sequence[float] | None
 
 _DEFAULT_RUNS = 5
 
 
-def fit(
-    data: Dataset,
-    recipe: RecipeSource = None,
-    *,
-    split: str | Sequence[float] | None = None,
-    module: nn.Module | None = None,
-    device: str = "auto",
-    threads: int | None = None,
-    progress: Progress | None = None,
-    **options: Any,
-) -> Model:
+def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None, **options: Any) -> Model:
     """Train a recipe, score it on held-out labels, and return the model.
 
-    `recipe` is a name, a TOML file or a `Recipe`, and `options` are those of `configure`. `split` is shares such as
-    "70/10/20". `module` is your own network, called as `module(graph, x)`; a copy of it is trained.
+    Args:
+        data: What `nodewise.load` returned.
+        recipe: A name, a TOML file or a `Recipe`.
+        split: Training, validation and test shares such as "70/10/20", in place of the data's own split.
+        **options: `settings` (a dict of dotted keys), `epochs`, `time`, `metric`, `seed`, `precision`, `device`,
+            `threads` and `memory`, as on the command line. Also `module`, your own network, which is called as
+            `module(graph, x)` and of which a copy is trained; `progress`, a function of a title and an `Epoch`;
+            and `checkpoints`, a folder from which the same call resumes if it was stopped.
     """
-    resources.resolve_device(device)
-    trainer = _trainer(data, recipe, module, progress, options)
-    with resources.using_threads(threads):
-        outcome = holdout.fit(trainer, _shares(split))
+    with _session(data, recipe, **options) as (trainer, _):
+        outcome = holdout.fit(trainer, splits.parse_shares(split))
     return Model(outcome.predictor, outcome.known, outcome.score)
 
 
 def evaluate(
-    data: Dataset,
-    recipe: RecipeSource = None,
-    *,
-    runs: int | None = None,
-    split: str | Sequence[float] | None = None,
-    module: nn.Module | None = None,
-    device: str = "auto",
-    threads: int | None = None,
-    progress: Progress | None = None,
-    **options: Any,
+    data: Dataset, recipe: RecipeSource = None, *, runs: int | None = None, split: SplitShares = None, **options: Any
 ) -> protocol.Evaluation:
     """Train and test a recipe several times: by default once for each of the data's splits, and at least 5 times.
 
     Run i uses the seed plus i, and the data's split i or a fresh random one. The other arguments are those of `fit`.
     """
-    trainer = _trainer(data, recipe, module, progress, options)
-    count = max(_DEFAULT_RUNS, len(data.splits)) if runs is None else runs
-    with resources.using_threads(threads):
-        return protocol.evaluate(trainer, count, _shares(split), resources.resolve_device(device))
+    with _session(data, recipe, **options) as (trainer, device):
+        return protocol.evaluate(trainer, _run_count(data, runs), splits.parse_shares(split), device)
 
 
-def _trainer(
-    data: Dataset, recipe: RecipeSource, module: nn.Module | None, progress: Progress | None, options: dict[str, Any]
-) -> Trainer:
+def ablate(
+    data: Dataset,
+    recipe: RecipeSource = None,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    runs: int | None = None,
+    split: SplitShares = None,
+    **options: Any,
+) -> ablation.Ablation:
+    """Evaluate a recipe with each of its tricks turned off in turn, on the same seeds and splits.
+
+    With `vary`, as in `{"loss.kind": ["logistic", "savage"]}`, it tries those values instead, one at a time.
+    If it is stopped, the same call resumes. The other arguments are those of `evaluate`.
+    """
+    with _session(data, recipe, **options) as (trainer, device):
+        count, shares = _run_count(data, runs), splits.parse_shares(split)
+        return ablation.ablate(trainer, vary or {}, count, shares, device, cache_folder() / "ablations")
+
+
+def _run_count(data: Dataset, runs: int | None) -> int:
+    return max(_DEFAULT_RUNS, len(data.splits)) if runs is None else runs
+
+
+def check_dataset(data: object) -> None:
     if not isinstance(data, Dataset):
         raise InputError(f"The data must come from nodewise.load(...), not be a {type(data).__name__}.")
+
+
+@contextmanager
+def _session(
+    data: Dataset,
+    recipe: RecipeSource,
+    *,
+    module: nn.Module | None = None,
+    progress: Progress | None = None,
+    checkpoints: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    memory: float | None = None,
+    **options: Any,
+) -> Iterator[tuple[Trainer, str]]:
+    """A trainer and its device, with the threads set."""
+    check_dataset(data)
     if isinstance(recipe, nn.Module):
-        raise InputError("Pass your own network as `module=`.")
+        recipe, module = None, recipe
     if module is not None:
         recipe = Recipe.load(recipe or Recipe().set({"training.patience": 100})).set({"model.kind": "custom"})
-    return Trainer(data, configure(recipe, **options), module, progress)
-
-
-def _shares(split: str | Sequence[float] | None) -> splits.Shares | None:
-    return None if split is None else splits.parse_shares(split)
+    if memory is not None and not memory > 0:
+        raise InputError(f"--memory must be above 0 GiB, not {memory}.")
+    folder = None if checkpoints is None else Path(checkpoints)
+    trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0)
+    with resources.using_threads(threads):
+        yield trainer, resources.resolve_device(device)
 
 
 def configure(

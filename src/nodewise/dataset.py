@@ -94,6 +94,11 @@ class Dataset:
         return self.labels.ndim == 2
 
     @property
+    def has_features(self) -> bool:
+        """False if the data came with none, so that `features` holds degrees."""
+        return "degrees" not in self.encoding
+
+    @property
     def labelled(self) -> np.ndarray:
         """The numbers of the nodes that have a label."""
         return np.flatnonzero((self.labels[:, 0] if self.multilabel else self.labels) != UNLABELLED)

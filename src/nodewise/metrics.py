@@ -1,6 +1,7 @@
 """Scores of predicted probabilities, from 0 to 1. Labels are class numbers, or 0/1 rows for multi-label data."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -57,10 +58,15 @@ def score_interval(metric: str, labels: np.ndarray, probabilities: np.ndarray) -
     count = len(labels)
     if metric == "accuracy" or (metric == "micro_f1" and labels.ndim == 1):
         return proportion_interval(score(metric, labels, probabilities) * count, count)
+    return bootstrap_interval(lambda rows: score(metric, labels[rows], probabilities[rows]), labels)
+
+
+def bootstrap_interval(figure: Callable[[np.ndarray], float], labels: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of a figure of some rows, which are resampled within each class."""
     generator = np.random.default_rng(0)
     # Multi-label nodes are grouped by their most evenly split label, so that every resample can be ranked.
     strata = labels if labels.ndim == 1 else labels[:, labels.std(0).argmax()]
     groups = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     draws = (np.concatenate([generator.choice(group, len(group)) for group in groups]) for _ in range(_RESAMPLES))
-    low, high = np.quantile([score(metric, labels[rows], probabilities[rows]) for rows in draws], [0.025, 0.975])
+    low, high = np.quantile([figure(rows) for rows in draws], [0.025, 0.975])
     return float(low), float(high)

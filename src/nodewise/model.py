@@ -15,7 +15,7 @@ from nodewise import io
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation.holdout import Score
-from nodewise.pipeline import output, store
+from nodewise.pipeline import changes, output, store
 from nodewise.pipeline.predictor import Predictor
 from nodewise.pipeline.table import prediction_table
 from nodewise.recipes import Recipe
@@ -48,16 +48,28 @@ class Model:
         """A row for each node of `nodes` or, without them, of the whole graph.
 
         New nodes, edges and labels are attached to the stored graph for this call. The model doesn't change.
+        The result's `attrs["changed"]` then lists the earlier predictions that they change, as (id, before, after).
         """
-        data, rows = self.data, None
-        if any(given is not None for given in (nodes, edges, features)):
-            data, rows = io.extend(self.data, nodes=nodes, edges=edges, features=features)
-            for note in data.notes:
-                logging.getLogger("nodewise").info(note)
-        rows = np.arange(data.graph.num_nodes) if nodes is None or rows is None else rows
-        distinct, places = np.unique(rows, return_inverse=True)
-        probabilities = self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), distinct)
-        return prediction_table(data, rows, probabilities[places])
+        if nodes is None and edges is None and features is None:
+            rows = np.arange(self.data.graph.num_nodes)
+            return prediction_table(self.data, rows, self._probabilities(self.data, rows))
+        data, rows = io.extend(self.data, nodes=nodes, edges=edges, features=features)
+        rows = np.arange(data.graph.num_nodes) if nodes is None else rows
+        affected = changes.affected_nodes(self.data, data, self.predictor.reach)
+        needed = np.union1d(rows, affected)
+        probabilities = self._probabilities(data, needed)
+        before, after = self._probabilities(self.data, affected), probabilities[np.searchsorted(needed, affected)]
+        changed = changes.changed_predictions(self.data, affected, before, after)
+        for note in (*data.notes, changes.describe(changed)):
+            logging.getLogger("nodewise").info(note)
+        table = prediction_table(data, rows, probabilities[np.searchsorted(needed, rows)])
+        table.attrs["changed"] = changed
+        return table
+
+    def _probabilities(self, data: Dataset, nodes: np.ndarray) -> np.ndarray:
+        if not len(nodes):
+            return np.empty((0, len(data.classes)), np.float32)
+        return self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), nodes)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its recipe and its predictions to a folder that is new, empty or an earlier result."""

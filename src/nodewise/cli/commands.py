@@ -3,19 +3,22 @@
 import json
 import shlex
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nodewise.cli import terminal
-from nodewise.cli.options import DataOptions, RecipeOptions, with_shared_options
+from nodewise.cli.options import DataOptions, RecipeOptions, parse_variations, with_shared_options
 from nodewise.recipes import DEFAULT_RECIPE, Recipe, recipe_names
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+Runs = Annotated[int | None, typer.Option(metavar="N", help="By default, one for each split and at least 5.")]
+Report = Annotated[Path | None, typer.Option(metavar="REPORT.html", help="Write a report with plots.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -68,9 +71,10 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     output.check_folder(out)
     output.check_file(out / output.PREDICTIONS_FILE, data.files)
     arguments, dataset = recipe.arguments(), data.load()
-    with terminal.progress_bar() as progress:
-        model = api.fit(dataset, split=data.shares, progress=progress, **arguments)
-    model.save(out)
+    with output.resumable(out) as checkpoints:
+        with terminal.progress_bar() as progress:
+            model = api.fit(dataset, split=data.shares, progress=progress, checkpoints=checkpoints, **arguments)
+        model.save(out)
     typer.echo(model.score or "Unscored: there are too few labels to test on.")
     typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}, beside the model.")
 
@@ -82,14 +86,21 @@ def predict(
     nodes: Annotated[str | None, typer.Option(metavar="FILE", help="New nodes. Only these are written.")] = None,
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="New edges.")] = None,
     features: Annotated[str | None, typer.Option(metavar="FILE", help="The new nodes' features file.")] = None,
+    changes: Annotated[Path | None, typer.Option(metavar="FILE", help="List the predictions that change.")] = None,
 ) -> None:
     """Predict with a saved model, for its own nodes or for new ones."""
+    import pandas as pd
+
     from nodewise.model import Model
     from nodewise.pipeline import output
 
-    output.check_file(out, [nodes, edges, features, model / output.MODEL_FILE, model / output.RECIPE_FILE])
+    for path in filter(None, (out, changes)):
+        output.check_file(path, [nodes, edges, features, model / output.MODEL_FILE, model / output.RECIPE_FILE])
     table = Model.load(model).predict(nodes, edges, features)
-    output.write_files(out.parent, {out.name: lambda path: output.write_table(table, path)})
+    changed = pd.DataFrame(table.attrs.pop("changed", []), columns=["id", "before", "after"])
+    for path, rows in (changes, changed), (out, table):
+        if path:
+            output.write_files(path.parent, {path.name: partial(output.write_table, rows)})
     typer.echo(f"Wrote {len(table):,} predictions to {out}.")
 
 
@@ -98,7 +109,7 @@ def predict(
 def evaluate(
     data: DataOptions,
     recipe: RecipeOptions,
-    runs: Annotated[int | None, typer.Option(metavar="N", help="By default, the number of splits or 5.")] = None,
+    runs: Runs = None,
     as_json: Json = False,
 ) -> None:
     """Score a recipe over several seeds and splits, as papers do."""
@@ -107,7 +118,64 @@ def evaluate(
     arguments, dataset = recipe.arguments(), data.load()
     with terminal.progress_bar() as progress:
         result = api.evaluate(dataset, runs=runs, split=data.shares, progress=progress, **arguments)
-    typer.echo(json.dumps(result.to_dict()) if as_json else result)
+    _present(result, as_json)
+
+
+@app.command()
+@with_shared_options
+def ablate(
+    data: DataOptions,
+    recipe: RecipeOptions,
+    vary: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Try these values. Repeatable.")] = None,
+    runs: Runs = None,
+    out: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Turn each of a recipe's tricks off in turn, or compare given values. If stopped, it resumes."""
+    from nodewise import api
+
+    _check_report(out, data)
+    arguments, variations, dataset = recipe.arguments(), parse_variations(vary or []), data.load()
+    with terminal.progress_bar() as progress:
+        result = api.ablate(dataset, vary=variations, runs=runs, split=data.shares, progress=progress, **arguments)
+    _present(result, as_json, out)
+
+
+@app.command()
+@with_shared_options
+def diagnose(
+    data: DataOptions,
+    labels: Annotated[str, typer.Option(metavar="train|all", help="Which labels to read, given a split.")] = "train",
+    trial: Annotated[bool, typer.Option("--trial", help="Train with and without the graph, and compare.")] = False,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Alter the graph's smoothness, and retrain.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="The seed of --split, --trial and --sweep.")] = 0,
+    out: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Measure whether the graph is likely to help."""
+    from nodewise import findings
+
+    _check_report(out, data)
+    dataset = data.load()
+    with terminal.progress_bar() as progress:
+        result = findings.diagnose(
+            dataset, labels=labels, trial=trial, sweep=sweep, split=data.shares, seed=seed, progress=progress
+        )
+    _present(result, as_json, out)
+
+
+def _check_report(out: Path | None, data: DataOptions) -> None:
+    from nodewise.pipeline import output
+
+    if out:
+        output.check_file(out, data.files)
+
+
+def _present(result: Any, as_json: bool, out: Path | None = None) -> None:
+    typer.echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else terminal.harmless(str(result)))
+    if out:
+        result.save(out)
+        terminal.say(f"Wrote the report to {out}.")
 
 
 @app.command()

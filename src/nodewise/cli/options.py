@@ -77,6 +77,7 @@ class RecipeOptions:
     device: Annotated[str, _recipe("Where to train.", "auto|cpu")] = "auto"
     precision: Annotated[str | None, _recipe("auto, float32 or bfloat16.", "NAME")] = None
     threads: Annotated[int | None, _recipe("The most threads to use; every core by default.", "N")] = None
+    memory: Annotated[float | None, _recipe("Refuse a job that would need more than this.", "GIB")] = None
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `fit` and `evaluate`. A bad recipe is refused here, before any data is read."""
@@ -85,7 +86,14 @@ class RecipeOptions:
         pairs = (_pair(each, "--set", "KEY=VALUE", str.partition) for each in self.set or ())
         options = {name: getattr(self, name) for name in ("epochs", "time", "metric", "seed", "precision")}
         recipe = configure(self.recipe, settings={key: _value(text) for key, text in pairs}, **options)
-        return {"recipe": recipe, "device": self.device, "threads": self.threads}
+        return {"recipe": recipe, "device": self.device, "threads": self.threads, "memory": self.memory}
+
+
+def parse_variations(options: list[str]) -> dict[str, list[Any]]:
+    variations: dict[str, list[Any]] = {}
+    for key, values in (_pair(each, "--vary", "KEY=A,B", str.partition) for each in options):
+        variations.setdefault(key, []).extend(_value(text.strip()) for text in values.split(","))
+    return variations
 
 
 def _pair(text: str, option: str, form: str, cut: Callable[[str, str], tuple[str, str, str]]) -> tuple[str, str]:

@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def harmless(text: str) -> str:
+    """Messages quote users' text, which must not reach the terminal as an escape sequence."""
+    return text.replace("\x1b", r"\x1b")
+
+
 def say(message: str, style: str | None = None) -> None:
-    # Messages quote users' text, which must not reach the terminal as an escape sequence.
-    _console.print(message.replace("\x1b", r"\x1b"), style=style)
+    _console.print(harmless(message), style=style)
 
 
 class _Handler(logging.Handler):

@@ -40,7 +40,7 @@ class Score:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class HeldOutFit:
     """One fit, and its probabilities for the test nodes of its split."""
 
     split: Split
@@ -53,7 +53,7 @@ class Outcome:
     predictor: Predictor
     known: Dataset
     """The data with only the labels that predictions may use."""
-    trials: list[Trial]
+    fits: list[HeldOutFit]
     score: Score | None
 
 
@@ -72,9 +72,9 @@ def _fit_given_split(trainer: Trainer) -> Outcome:
     labels = np.full_like(data.labels, UNLABELLED)
     labels[known_nodes] = data.labels[known_nodes]
     predictor = trainer.fit(split, "Training")
-    trials = [Trial(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
-    score = _score(trainer, trials, "the data's test split")
-    return Outcome(predictor, replace(data, labels=labels, splits=()), trials, score)
+    fits = [HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
+    score = _score(trainer, fits, "the data's test split")
+    return Outcome(predictor, replace(data, labels=labels, splits=()), fits, score)
 
 
 def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
@@ -85,34 +85,34 @@ def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
         parts = [splits.random_split(data, shares or splits.DEFAULT_SHARES, settings.seed, stratified=True)]
     else:
         parts = splits.folds(data, labelled, FOLDS, settings.seed) if len(labelled) >= MIN_LABELS_TO_SCORE else []
-    seconds, trials = settings.seconds / (len(parts) + 1), []
+    seconds, fits = settings.seconds / (len(parts) + 1), []
     for number, split in enumerate(parts, 1):
         predictor = trainer.fit(split, "Scoring" + f", fold {number} of {FOLDS}" * (len(parts) > 1), seconds=seconds)
-        trials.append(Trial(split, predictor, trainer.predict(predictor, split, split.test)))
+        fits.append(HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test)))
     # No label is left to validate on, so the final fit stops where the scored ones did best.
-    best_epochs = [trial.predictor.history.best_epoch for trial in trials] or [min(settings.epochs, _UNSCORED_EPOCHS)]
+    best_epochs = [each.predictor.history.best_epoch for each in fits] or [min(settings.epochs, _UNSCORED_EPOCHS)]
     everything = Split(labelled, labelled[:0], labelled[:0])
-    epochs, choices = round(np.mean(best_epochs)), trials[0].predictor.choices if trials else None
+    epochs, choices = round(np.mean(best_epochs)), fits[0].predictor.choices if fits else None
     limits: dict[str, Any] = {"epochs": epochs, "seconds": seconds} if trainer.recipe.trains else {}
     final = trainer.fit(everything, "Training on all labels", choices, **limits)
     final.recipe = trainer.recipe
-    if trials:
-        final.history = trials[0].predictor.history
-    score = _score(trainer, trials, f"{FOLDS}-fold cross-validation" if len(parts) > 1 else "a stratified share")
-    return Outcome(final, replace(data, splits=()), trials, score)
+    if fits:
+        final.history = fits[0].predictor.history
+    score = _score(trainer, fits, f"{FOLDS}-fold cross-validation" if len(parts) > 1 else "a stratified share")
+    return Outcome(final, replace(data, splits=()), fits, score)
 
 
-def _score(trainer: Trainer, trials: list[Trial], method: str) -> Score | None:
-    if not trials:
+def _score(trainer: Trainer, fits: list[HeldOutFit], method: str) -> Score | None:
+    if not fits:
         logging.getLogger("nodewise").warning(
             "This model is unscored: there are too few labels to test it on, so its predictions may be poor. "
             f"A score takes {MIN_LABELS_TO_SCORE} labelled nodes, or a split with test nodes."
         )
         return None
     data, metric = trainer.data, trainer.metric
-    labels = np.concatenate([data.labels[trial.split.test] for trial in trials])
-    probabilities = np.concatenate([trial.probabilities for trial in trials])
-    trained_on = np.unique(np.concatenate([trial.split.train for trial in trials]))
+    labels = np.concatenate([data.labels[each.split.test] for each in fits])
+    probabilities = np.concatenate([each.probabilities for each in fits])
+    trained_on = np.unique(np.concatenate([each.split.train for each in fits]))
     shares = data.labels_of(trained_on).indicators(len(data.classes)).mean(0)
     baseline = metrics.score(metric, labels, np.broadcast_to(shares, probabilities.shape))
     interval = metrics.score_interval(metric, labels, probabilities)

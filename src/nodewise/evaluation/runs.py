@@ -24,6 +24,8 @@ class Run:
     valid: float
     test: float
     seconds: float
+    parameters: int
+    precision: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +39,7 @@ class Evaluation:
     device: str
     precision: str
     versions: dict[str, str]
+    data_hash: str
 
     @property
     def test_mean(self) -> float:
@@ -64,30 +67,39 @@ class Evaluation:
 
 
 def evaluate(trainer: Trainer, count: int, shares: splits.Shares | None, device: str) -> Evaluation:
+    check(trainer, count, shares)
+    runs = [run(trainer, shares, index, f"Run {index + 1} of {count}") for index in range(count)]
+    return summarize(trainer, runs, device)
+
+
+def check(trainer: Trainer, count: int, shares: splits.Shares | None) -> None:
     if count < 1:
         raise InputError(f"--runs must be at least 1, not {count}.")
-    data, runs = trainer.data, []
     trainer.warn_of_unused_edges()
-    for index in range(count):
-        seed, started = trainer.recipe.training.seed + index, time.perf_counter()
-        number, split = split_of_run(data, shares, index, seed)
-        if not index:
-            splits.check_classes(data, np.concatenate([split.train, split.valid]))
-        predictor = trainer.fit(split, f"Run {index + 1} of {count}", seed=seed)
-        held_out = trainer.predict(predictor, split, np.concatenate([split.valid, split.test]))
-        valid, test = (
-            metrics.score(trainer.metric, data.labels[nodes], probabilities)
-            for nodes, probabilities in zip(
-                (split.valid, split.test), np.split(held_out, [len(split.valid)]), strict=True
-            )
-        )
-        runs.append(Run(seed, number, valid, test, time.perf_counter() - started))
-    versions = {"python": platform.python_version()} | {
-        name: version(name) for name in ("nodewise", "torch", "numba", "numpy")
-    }
+    _, split = split_of_run(trainer.data, shares, 0, trainer.recipe.training.seed)
+    splits.check_classes(trainer.data, np.concatenate([split.train, split.valid]))
+
+
+def run(trainer: Trainer, shares: splits.Shares | None, index: int, title: str) -> Run:
+    seed, started, labels = trainer.recipe.training.seed + index, time.perf_counter(), trainer.data.labels
+    number, split = split_of_run(trainer.data, shares, index, seed)
+    predictor = trainer.fit(split, title, seed=seed)
+    held_out = trainer.predict(predictor, split, np.concatenate([split.valid, split.test]))
+    valid = metrics.score(trainer.metric, labels[split.valid], held_out[: len(split.valid)])
+    test = metrics.score(trainer.metric, labels[split.test], held_out[len(split.valid) :])
+    return Run(seed, number, valid, test, time.perf_counter() - started, predictor.parameters, predictor.precision)
+
+
+def summarize(trainer: Trainer, runs: list[Run], device: str) -> Evaluation:
+    first, data_hash = runs[0], trainer.data.fingerprint
     return Evaluation(
-        trainer.metric, tuple(runs), predictor.parameters, trainer.recipe, device, predictor.precision, versions
+        trainer.metric, tuple(runs), first.parameters, trainer.recipe, device, first.precision, versions(), data_hash
     )
+
+
+def versions() -> dict[str, str]:
+    libraries = "nodewise", "torch", "numba", "numpy"
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
 
 
 def split_of_run(data: Dataset, shares: splits.Shares | None, index: int, seed: int) -> tuple[int, Split]:

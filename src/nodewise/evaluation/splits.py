@@ -23,8 +23,14 @@ def looks_like_shares(text: str) -> bool:
     return re.fullmatch(f"{_NUMBER}(?:[/,:]{_NUMBER})+", text) is not None
 
 
-def parse_shares(split: str | Sequence[float]) -> Shares:
+def parse_shares(split: str | Sequence[float] | None) -> Shares | None:
     """Read percentages such as 70/10/20, or fractions."""
+    if split is None:
+        return None
+    if isinstance(split, str) and not looks_like_shares(split):
+        raise InputError(
+            f"split={split!r} is not shares such as '70/10/20'. Name a column in nodewise.load(split=...)."
+        )
     parts = [float(part) for part in (re.findall(_NUMBER, split) if isinstance(split, str) else split)]
     total = sum(parts)
     if len(parts) != 3 or min(parts) <= 0 or not (math.isclose(total, 100) or math.isclose(total, 1)):

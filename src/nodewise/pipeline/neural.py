@@ -21,6 +21,7 @@ from nodewise.pipeline.predictor import Job, Predictor
 from nodewise.pipeline.preparation import Preparation
 
 _WEIGHTS, _PREPARATION = "weights.", "preparation."
+_TOPOLOGY_HOPS = 2
 
 
 class NeuralPredictor(Predictor):
@@ -48,9 +49,9 @@ class NeuralPredictor(Predictor):
     def _measure(self, inputs: training.Inputs, task: Task) -> Shape:
         """Only training labels go into CS-GNN's label smoothness."""
         model, graph, smoothness = self.recipe.model, task.graph, {}
-        if model.kind == "cs-gnn" and model.smoothness_width and graph.num_edges:
-            smoothness["feature_smoothness"] = diagnostics.feature_smoothness(graph, inputs.features)
-        if model.kind == "cs-gnn" and model.cut and graph.num_edges:
+        if model.kind == "cs-gnn" and model.smoothness_width:
+            smoothness["feature_smoothness"] = diagnostics.feature_smoothness(graph, inputs.features) or 0.0
+        if model.kind == "cs-gnn" and model.cut:
             smoothness["label_smoothness"] = diagnostics.model_label_smoothness(graph, task.train, task.num_classes)
         return Shape(
             inputs=inputs.features.shape[1] + (task.num_classes if self.recipe.label_input.rate else 0),
@@ -71,6 +72,13 @@ class NeuralPredictor(Predictor):
     @property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.classifier.network.parameters())
+
+    @property
+    def reach(self) -> int | None:
+        network = self.classifier.network
+        if self.choices or not isinstance(network, Network):
+            return None
+        return sum(network.hops) * (1 + self.recipe.label_input.reuse) + _TOPOLOGY_HOPS * self.recipe.features.topology
 
     def probabilities(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
         """Without Correct & Smooth, the network runs on the nodes' neighbourhood alone."""

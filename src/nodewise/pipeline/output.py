@@ -80,6 +80,25 @@ def _staging(folder: Path) -> Iterator[Path]:
         raise
 
 
+@contextmanager
+def resumable(folder: Path) -> Iterator[Path]:
+    """A place in the result's folder for checkpoints. They outlive Ctrl-C, a kill or a full disk, but not bad input."""
+    existed = folder.exists()
+
+    def tidy() -> None:
+        for leftover in folder.glob(f"{_STAGING}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        if not existed and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+    try:
+        yield folder / f"{_STAGING}checkpoints"
+    except InputError:
+        tidy()
+        raise
+    tidy()
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write Parquet if the name says so, else CSV, where text that looks like a formula gets a leading apostrophe."""
     import pandas as pd

@@ -42,6 +42,11 @@ class Predictor(ABC):
     def parameters(self) -> int:
         return 0
 
+    @property
+    def reach(self) -> int | None:
+        """How many edges away a prediction looks; None if there is no telling."""
+        return None
+
     @abstractmethod
     def fit(self, task: Task, job: Job) -> None: ...
 

@@ -40,7 +40,7 @@ class Preparation:
         if settings.own:
             blocks.append(self._scaled(features))
         if settings.edge_sums and graph.edge_features is not None:
-            blocks.append(self._standard("edge_sums", np.hstack([_edge_sums(each) for each in graph.directions])))
+            blocks.append(self._standard("edge_sums", np.hstack([edge_sums(each) for each in graph.directions])))
         if settings.deepwalk:
             blocks.append(self._standard("deepwalk", self._embedding(graph)))
         if settings.topology:
@@ -75,7 +75,7 @@ def _topology(graph: Graph) -> np.ndarray:
     return _topologies[graph]
 
 
-def _edge_sums(graph: Graph) -> np.ndarray:
+def edge_sums(graph: Graph) -> np.ndarray:
     incidence = np.ones(graph.num_entries, np.float32), np.arange(graph.num_entries), graph.indptr
     return sp.csr_array(incidence, shape=(graph.num_nodes, graph.num_entries)) @ graph.edge_features
 

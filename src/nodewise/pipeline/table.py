@@ -23,7 +23,7 @@ def prediction_table(data: Dataset, nodes: np.ndarray, probabilities: np.ndarray
     known = np.isin(nodes, data.labelled)
     probabilities = probabilities.copy()
     probabilities[known] = data.labels_of(nodes[known]).indicators(len(data.classes))
-    predicted = pd.Series(_names(metrics.decide(probabilities, data.multilabel), data.classes)).convert_dtypes()
+    predicted = pd.Series(class_names(metrics.decide(probabilities, data.multilabel), data.classes)).convert_dtypes()
     # For multi-label data, the confidence is that of the least certain label.
     confidence = np.maximum(probabilities, 1 - probabilities).min(1) if data.multilabel else probabilities.max(1)
     head = {
@@ -43,7 +43,8 @@ def prediction_table(data: Dataset, nodes: np.ndarray, probabilities: np.ndarray
     )
 
 
-def _names(decisions: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
+def class_names(decisions: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
+    """What `metrics.decide` returned, in the user's words."""
     names = np.array(classes, dtype=object)
     if decisions.ndim == 1:
         return names[decisions]

@@ -71,6 +71,10 @@ class Recipe:
     def trains(self) -> bool:
         return self.model.kind != "label-propagation"
 
+    def uses(self, key: str) -> bool:
+        """Whether a setting has any effect on this recipe."""
+        return any(name == key and not self._unusable(name, spec) for name, spec, _ in self._settings())
+
     def get(self, key: str) -> Any:
         """A setting's value, by its dotted key."""
         return attrgetter(key)(self)

@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.stats
+import sklearn.metrics
+
+import nodewise as nw
+from nodewise import metrics
+from nodewise.evaluation import splits
+from planted import SMALL, communities, tables
+
+
+def test_multilabel_roc_auc_is_the_mean_over_labels_that_have_both_values():
+    generator = np.random.default_rng(0)
+    labels, shares = generator.integers(2, size=(50, 4)), generator.random((50, 4)).round(1)
+    labels[:, 2] = 0
+
+    def ranked_pairs(column):
+        gaps = shares[labels[:, column] == 1, column, None] - shares[labels[:, column] == 0, column]
+        return np.mean((gaps > 0) + (gaps == 0) / 2)
+
+    assert metrics.score("roc_auc", labels, shares) == pytest.approx(
+        np.mean([ranked_pairs(each) for each in (0, 1, 3)])
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_metrics_agree_with_scikit_learn(classes):
+    generator = np.random.default_rng(classes)
+    labels, shares = generator.integers(classes, size=200), generator.dirichlet(np.ones(classes), 200)
+    ranked = shares[:, 1] if classes == 2 else shares
+    expected = {
+        "accuracy": sklearn.metrics.accuracy_score(labels, shares.argmax(1)),
+        "micro_f1": sklearn.metrics.f1_score(labels, shares.argmax(1), average="micro"),
+        "macro_f1": sklearn.metrics.f1_score(labels, shares.argmax(1), average="macro"),
+        "roc_auc": sklearn.metrics.roc_auc_score(labels, ranked, multi_class="ovr"),
+        "average_precision": sklearn.metrics.average_precision_score(labels, ranked),
+    }
+    for metric, value in expected.items():
+        assert metrics.score(metric, labels, shares) == pytest.approx(value)
+        low, high = metrics.score_interval(metric, labels, shares)
+        assert low < value < high
+
+
+def test_the_accuracy_interval_is_wilsons():
+    expected = scipy.stats.binomtest(7, 9).proportion_ci(method="wilson")
+    assert metrics.proportion_interval(7, 9) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_splits_are_disjoint_whole_and_stratified(seed):
+    data = communities(900)
+    data = replace(data, labels=np.random.default_rng(seed).choice(3, 900, p=[0.8, 0.16, 0.04]))
+    split = splits.random_split(data, (0.7, 0.15, 0.15), seed, stratified=True)
+    assert sorted(np.concatenate([split.train, split.valid, split.test])) == list(range(900))
+    assert np.abs(np.bincount(data.labels[split.test]) - 0.15 * np.bincount(data.labels)).max() <= 1.5
+    folds = splits.folds(data, data.labelled, 5, seed)
+    assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(900))
+    for fold in folds:
+        assert sorted(np.concatenate([fold.train, fold.valid, fold.test])) == list(range(900))
+        assert np.abs(np.bincount(data.labels[fold.test]) - np.bincount(data.labels) / 5).max() < 1
+
+
+@pytest.mark.parametrize(("nodes", "method", "scored"), [(90, "cross-validation", 90), (600, "stratified", 90)])
+def test_fit_scores_on_held_out_labels_then_uses_them_all(nodes, method, scored):
+    table, edges = tables(nodes)
+    titles = []
+    data = nw.load(table, edges=edges, label="kind")
+    model = nw.fit(data, epochs=20, settings=SMALL, progress=lambda title, epoch: titles.append(title))
+    score = model.score
+    assert method in score.method
+    assert score.nodes == scored
+    assert score.baseline == pytest.approx(1 / 3, abs=0.03)
+    assert score.baseline < score.low < score.value <= score.high
+    assert titles[-1] == "Training on all labels"
+    assert model.predict()["known_label"].tolist() == table["kind"].tolist()
+
+
+def test_the_held_out_score_is_at_chance_on_random_labels():
+    table, edges = tables(450)
+    table["kind"] = np.random.default_rng(0).permutation(table["kind"])
+    score = nw.fit(nw.load(table, edges=edges, label="kind"), epochs=30, settings=SMALL).score
+    assert score.low < 1 / 3 < score.high
+
+
+def test_test_labels_count_as_unknown():
+    data = communities()
+    table = nw.fit(data, epochs=2).predict()
+    np.testing.assert_array_equal(np.flatnonzero(table["known_label"].isna()), data.splits[0].test)
+
+
+def test_runs_take_seeds_and_splits_in_turn():
+    data = communities()
+    data = replace(data, splits=(*data.splits, *communities(seed=1).splits))
+    result = nw.evaluate(data, "mlp", runs=3, epochs=5, seed=10)
+    assert [(run.seed, run.split) for run in result.runs] == [(10, 0), (11, 1), (12, 0)]
+    assert result.runs[2].test == nw.evaluate(data, "mlp", runs=1, epochs=5, seed=12).test_mean
+
+
+@pytest.mark.parametrize("split", ["70/30", "70/20/20", "100/0/0", "part"])
+def test_a_bad_split_is_refused(split):
+    with pytest.raises(nw.InputError, match="70/10/20"):
+        nw.evaluate(communities(), split=split)
