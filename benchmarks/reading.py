@@ -3,7 +3,8 @@
     python benchmarks/reading.py [--nodes 1000000] [--edges 10000000] [--repeats 3]
 
 Both sides end with the same merged graph, two standardised numbers, a one-hot category and class numbers.
-Each run is a fresh process, timed after its imports. The fastest run of each side is shown.
+Each run is a fresh process, timed after its imports. The fastest run of each side is shown, with the peak
+memory that reading added. A tenth of the size runs first, to show how time and memory grow.
 """
 
 import argparse
@@ -57,17 +58,38 @@ def with_pandas(folder):
     return Graph.from_edges(sources, targets, len(nodes)), features.to_numpy(np.float32), labels
 
 
+def peak_memory():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+
+
 def measure(reader, folder):
-    start = time.perf_counter()
+    before, start = peak_memory(), time.perf_counter()
     graph, features, labels = reader(folder)
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, peak / 2**30, (graph.num_edges, int(graph.indices.sum()), features.shape, int(labels.sum()))
+    seconds, memory = time.perf_counter() - start, peak_memory() - before
+    return seconds, memory, (graph.num_edges, int(graph.indices.sum()), features.shape, int(labels.sum()))
 
 
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def compare(num_nodes, num_edges, repeats):
+    """Print both readers' figures, and return nodewise's seconds and memory."""
+    readers = {"nodewise": with_nodewise, "pandas": with_pandas}
+    with tempfile.TemporaryDirectory() as name:
+        in_fresh_process(write_files, Path(name), num_nodes, num_edges)
+        rounds = [
+            [in_fresh_process(measure, reader, Path(name)) for reader in readers.values()] for _ in range(repeats)
+        ]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    if ours[2] != theirs[2]:
+        sys.exit(f"The readers disagree: {ours[2]} and {theirs[2]}.")
+    print(f"{num_nodes:,} nodes, {num_edges:,} edge rows")
+    for name, (seconds, memory, _) in zip(readers, (ours, theirs), strict=True):
+        print(f"  {name:10}{seconds:7.2f} s{memory:7.2f} GiB")
+    print(f"  nodewise is {theirs[0] / ours[0]:.1f}× as fast")
+    return np.array(ours[:2])
 
 
 def main():
@@ -76,20 +98,9 @@ def main():
     parser.add_argument("--edges", type=int, default=10_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    readers = {"nodewise": with_nodewise, "pandas": with_pandas}
-    with tempfile.TemporaryDirectory() as name:
-        in_fresh_process(write_files, Path(name), options.nodes, options.edges)
-        rounds = [
-            [in_fresh_process(measure, reader, Path(name)) for reader in readers.values()]
-            for _ in range(options.repeats)
-        ]
-    ours, theirs = map(min, zip(*rounds, strict=True))
-    if ours[2] != theirs[2]:
-        sys.exit(f"The readers disagree: {ours[2]} and {theirs[2]}.")
-    print(f"{options.nodes:,} nodes, {options.edges:,} edge rows")
-    for name, (seconds, peak, _) in zip(readers, (ours, theirs), strict=True):
-        print(f"{name:10}{seconds:7.2f} s{peak:7.2f} GiB at peak")
-    print(f"nodewise is {theirs[0] / ours[0]:.1f}× as fast")
+    tenth, full = (compare(options.nodes // part, options.edges // part, options.repeats) for part in (10, 1))
+    seconds, memory = full / tenth
+    print(f"For 10× the data, nodewise takes {seconds:.1f}× the time and {memory:.1f}× the memory")
 
 
 if __name__ == "__main__":

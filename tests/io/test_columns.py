@@ -39,7 +39,7 @@ def test_a_skewed_number_is_compressed(encode):
 
 
 def test_a_stray_word_among_numbers_is_reported(encode, caplog):
-    features, _ = encode([*np.linspace(0, 1, 20), "#DIV/0!"])
+    features, _ = encode([*np.linspace(0, 1, 20), "pending"])
     assert features[-1].tolist() == [0, 1]
     assert "row 22, column 'x'" in caplog.text
 

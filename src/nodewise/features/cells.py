@@ -14,7 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "–", "—", "--", "?", ".", "\\n", "<na>", "nat")
+NO_VALUE = ("\\n", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+"""What SQL dumps, pandas and spreadsheets write for no value, and no one uses as a name."""
+
+MISSING = (*NO_VALUE, "na", "n/a", "nan", "null", "none", "nil", "-", "–", "—", "--", "?", ".", "nat")
 """Words that mean "blank" among numbers, booleans and dates. Among categories they are values, as the country NA is."""
 
 TRUE, FALSE = ("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0")
@@ -53,7 +56,9 @@ def composed(cells: pa.Array) -> pa.Array:
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    cells = pc.utf8_trim_whitespace(cells)
+    # As signed bytes, spaces and all that is not ASCII are at most 32. Looking is far quicker than trimming.
+    if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= 32:
+        cells = pc.utf8_trim_whitespace(cells)
     blank = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
 

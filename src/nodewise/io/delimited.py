@@ -24,6 +24,8 @@ from nodewise.io.table import Table, clean, column_names
 
 SAMPLE_LINES = 60
 COMMENT = ("#", "%")
+DECORATION = re.compile(r"[-+|:,;\s]*--[-+|:,;\s]*|\(\d+ rows?( affected)?\)")
+"""The rule below a header and the count below the rows, as SQL clients print them."""
 
 
 def read_bytes(path: Path) -> bytes:
@@ -67,7 +69,7 @@ def _sample(content: bytes) -> list[str]:
     head = b"\n".join(content[: 2**20].splitlines()[: 10 * SAMPLE_LINES]).decode(errors="ignore")
     quoted = r'(?<![^\s,;|])"((?:[^"]+|"")*+)(?:"|\Z)'
     head = re.sub(quoted, lambda cell: '"' + re.sub(r'[\n\t,;|"]', "_", cell[1]) + '"', head)
-    lines = [line for line in head.split("\n") if line.strip()]
+    lines = [line for line in head.split("\n") if line.strip() and not DECORATION.fullmatch(line)]
     return ([line for line in lines if not line.startswith(COMMENT)] or lines)[:SAMPLE_LINES]
 
 
@@ -135,6 +137,8 @@ def _comment_rows(body: Table, content: bytes) -> np.ndarray:
     comment = np.zeros(len(body), bool)
     for mark in (mark for mark in COMMENT if mark.encode() in content):
         comment |= parse.matches(body["0"], f"^{mark}$" if body.separator == " " else f"^{mark} ")
+    if len(body) > 1:
+        comment[1] |= bool(DECORATION.fullmatch(",".join(cells[1].as_py() or "" for cells in body.columns.values())))
     return comment
 
 
@@ -145,7 +149,11 @@ def _with_header(body: Table, uneven: dict[int, str], comment: np.ndarray, hints
     top = list(zip(*(column.take(start).to_pylist() for column in body.columns.values()), strict=True))
     first, has_header = find_header(top, hints)
     uneven = {row: line for row, line in uneven.items() if line.strip(f"{body.separator} \t")}
-    titles = {row: line for row, line in uneven.items() if not line.lstrip().startswith(COMMENT)}
+    titles = {
+        row: line
+        for row, line in uneven.items()
+        if not (line.lstrip().startswith(COMMENT) or DECORATION.fullmatch(line))
+    }
     for row, line in titles.items():
         cells = [cell.strip(' "') for cell in line.split(body.separator)]
         # Above a table with no header, a line of ids or of column names is no title, but a row of the wrong width.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from shlex import quote
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from nodewise.io.contents import Contents
 from nodewise.io.edge_table import Links
 from nodewise.io.edges import EdgeRows
 from nodewise.io.feature_columns import (
+    NOTHING_SHARED,
     UNUSABLE,
     column_kind,
     describe,
@@ -31,7 +33,6 @@ from nodewise.io.options import Options
 from nodewise.io.table import Table
 
 MAX_EDGE_FEATURES = 32
-ROWS_CHECKED_FOR_LABELS = 100_000
 
 _LEFT_OUT = UNUSABLE | {"text": "it is free text"}
 
@@ -49,10 +50,19 @@ def add_edge_columns(contents: Contents, links: Links, options: Options) -> None
     contents.notes.append(f"{table.name} gives {counted(features.shape[1], 'edge feature')}.")
     for name in (encoder["column"] for encoder in encoders if weight is None):
         if "weight" in name_words(name) or (name == "2" and not table.has_header):
-            contents.notes.append(f"{table.name}: {name!r} is a feature, and is the weight only with --weight {name}.")
-    checked = np.arange(len(table)) % (1 + len(table) // ROWS_CHECKED_FOR_LABELS) == 0
-    for end, nodes in (("source", links.rows.sources), ("target", links.rows.targets)):
-        warn_of_label_copies(table.filter(checked), encoders, contents.labels[nodes[checked]], f"the {end}'s label")
+            contents.notes.append(
+                f"{table.name}: {name!r} is a feature, and is the weight only with --weight {quote(name)}."
+            )
+    _warn_of_end_labels(links, encoders, contents.labels)
+
+
+def _warn_of_end_labels(links: Links, encoders: list[Encoder], labels: np.ndarray) -> None:
+    """A sample of a long table shows a copy as well as all of it does. In a short one, chance looks the same."""
+    count = len(links.table)
+    if count >= 20:
+        sample = np.arange(count) % (1 + count // 100_000) == 0
+        for end, nodes in (("source", links.rows.sources), ("target", links.rows.targets)):
+            warn_of_label_copies(links.table.filter(sample), encoders, labels[nodes[sample]], f"the {end}'s label")
 
 
 def saved_encoders(saved: dict, width: int) -> list[Encoder]:
@@ -88,9 +98,10 @@ def _fit_columns(links: Links, types: dict[str, str | None], directed: bool, not
         kind = "identifier" if named_like_id(name) and not stated else column_kind(name, cells, stated)
         if kind in UNUSABLE or (kind == "text" and not stated):
             readings[name] = f"left out, as {_LEFT_OUT[kind]}"
+        elif encoder := fit_encoder(table, name, cells, kind, stated):
+            encoders[name], readings[name] = encoder, f"read as {describe(encoder)}"
         else:
-            encoders[name] = fit_encoder(table, name, cells, kind, stated)
-            readings[name] = f"read as {describe(encoders[name])}"
+            readings[name] = f"left out, as {NOTHING_SHARED}"
     for name in _too_wide({name: encoder for name, encoder in encoders.items() if not types[name]}):
         del encoders[name]
         readings[name] = (

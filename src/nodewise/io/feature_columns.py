@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from shlex import quote
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from nodewise.io.table import INDEX, Table
 
 COPY_AGREEMENT = 0.98
 UNUSABLE = {"blank": "every cell is blank", "constant": "all cells are equal", "identifier": "it is an identifier"}
+NOTHING_SHARED = "no two cells have anything in common"
 
 
 def add_feature_columns(contents: Contents, table: Table, used: set[str | None], options: Options) -> list[Encoder]:
@@ -33,16 +35,12 @@ def add_feature_columns(contents: Contents, table: Table, used: set[str | None],
     for name, stated in types.items():
         # Without a header, a constant column stays, so that a bag of words keeps its positions.
         kind = column_kind(name, table[name], stated, keep_constant=not table.has_header)
-        if kind in KINDS:
-            encoder = fit_encoder(table, name, table[name], kind, stated)
-            if encoder.get("values") == [] and not encoder.get("flag"):
-                kind = "identifier"
-            else:
-                encoders.append(encoder)
-                readings[name] = f"read as {describe(encoder)}"
-        if kind in UNUSABLE and (kind != "identifier" or stated):
-            readings[name] = f"dropped, as {UNUSABLE[kind]}"
-        elif stated is None:
+        if kind in KINDS and (encoder := fit_encoder(table, name, table[name], kind, stated)):
+            encoders.append(encoder)
+            readings[name] = f"read as {describe(encoder)}"
+        elif kind != "identifier":
+            readings[name] = f"dropped, as {UNUSABLE.get(kind, NOTHING_SHARED)}"
+        if stated is None:
             _warn_of_likely_mistakes(table, name, kind)
     contents.notes += reading_notes(table, readings)
     contents.features += encode_columns(table, encoders, contents.notes)
@@ -75,8 +73,10 @@ def column_kind(name: str, cells: pa.Array, stated: str | None, keep_constant: b
     return "constant" if kind in KINDS and not keep_constant and _is_constant(cells) else kind
 
 
-def fit_encoder(table: Table, name: str, cells: pa.Array, kind: str, stated: str | None) -> Encoder:
-    return {"column": name} | fit_column(kind, cells, column_style(table, name, kind, stated))
+def fit_encoder(table: Table, name: str, cells: pa.Array, kind: str, stated: str | None) -> Encoder | None:
+    """None if it would give no features."""
+    encoder = {"column": name} | fit_column(kind, cells, column_style(table, name, kind, stated))
+    return None if encoder.get("values") == [] and not encoder.get("flag") else encoder
 
 
 def reading_notes(table: Table, readings: Mapping[str, str]) -> list[str]:
@@ -137,7 +137,7 @@ def warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndarr
         if distinct and counts[commonest].sum() >= COPY_AGREEMENT * len(labels):
             warn(
                 f"{table.name}: the column {name!r} copies {what}, so scores will be too good to be true. "
-                f"Unless it is known for unlabelled nodes too, pass --drop {name}.",
+                f"Unless it is known for unlabelled nodes too, pass --drop {quote(name)}.",
             )
 
 
@@ -149,15 +149,15 @@ def _warn_of_likely_mistakes(table: Table, name: str, kind: str) -> None:
     if kind == "identifier":
         warn(
             f"{table.name}: the column {name!r} is a row number or an identifier, and is not used. "
-            f"To use it, pass --type {name}=number or another kind.",
+            f"To use it, pass --type {quote(name)}=number or another kind.",
         )
     elif kind == "text" and mean_words(table[name]) < 4 and is_nearly_unique(table[name]):
         warn(
             f"{table.name}: the column {name!r} looks like unique names; only the words that they share are used. "
-            f"To leave it out, pass --drop {name}.",
+            f"To leave it out, pass --drop {quote(name)}.",
         )
     elif kind == "category" and holds_marks(table[name]):
-        warn(f"{table.name}: the column {name!r} is read as a feature. To split the nodes by it, pass --split {name}.")
+        warn(f"{table.name}: the column {name!r} is read as a feature. To split by it, pass --split {quote(name)}.")
 
 
 def describe(encoder: Encoder) -> str:

@@ -41,6 +41,8 @@ def find_header(rows: Sequence[Row], hints: HeaderHints) -> tuple[int, bool]:
     """The position of the table's first row among the file's first rows, and whether it is a header."""
     if not rows:
         return 0, False
+    if _counts_columns(rows[0]):
+        return 0, True
     for position, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if hints.count_names(row) >= 2 and not hints.count_ids(row):
             return position, True
@@ -53,6 +55,12 @@ def find_header(rows: Sequence[Row], hints: HeaderHints) -> tuple[int, bool]:
             return position, True
         break
     return 0, False
+
+
+def _counts_columns(row: Row) -> bool:
+    """pandas heads unnamed columns 0, 1, 2, ... A short row like that is data, unless a blank heads the index."""
+    cells = list(row if row[0] else row[1:])
+    return cells == [str(position) for position in range(len(cells))] and len(cells) >= (5 if row[0] else 2)
 
 
 def _is_header(row: Row, below: Sequence[Row], hints: HeaderHints) -> bool:

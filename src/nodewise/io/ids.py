@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -13,8 +14,7 @@ from nodewise.features import cells as parse
 from nodewise.io.messages import counted
 from nodewise.io.table import INDEX, Table
 
-JOIN_ABOVE = 200_000
-"""From this many cells on, DuckDB's parallel join repays its start."""
+BATCH = 2**17
 
 _FLOAT_SPELLING = r"^-?\d{1,30}([.,]0*|(\.\d{0,30})?[eE][-+]?\d\d?)$"
 
@@ -64,28 +64,40 @@ def _as_integers(cells: pa.Array) -> pa.Array:
 def _positions(cells: pa.Array, ids: pa.Array) -> np.ndarray:
     if len(cells) * 100 < len(ids):
         # Hashing the few cells and scanning the many ids is quicker than the reverse.
-        present = np.flatnonzero(parse.flags(pc.is_in(ids, cells)))
-        return np.append(present, -1).astype(np.int32)[parse.positions(cells, ids.take(present))]
-    return parse.positions(cells, ids).copy() if len(cells) < JOIN_ABOVE else _join(cells, ids)
+        return _among(cells, ids, np.flatnonzero(parse.flags(pc.is_in(ids, cells))))
+    return _by_hash(cells, ids) if len(cells) > BATCH and len(ids) else parse.positions(cells, ids).copy()
 
 
-def _join(cells: pa.Array, ids: pa.Array) -> np.ndarray:
-    """Joining on hashes and checking the text afterwards takes a third less time than joining on the text."""
+def _by_hash(cells: pa.Array, ids: pa.Array) -> np.ndarray:
+    """Guess each cell's node from its hash, and check the text. This takes half the time of a general join."""
+    num_slots = 4 << len(ids).bit_length()
+    id_slots, cell_slots = _slots(ids, num_slots), _slots(cells, num_slots)
+    owners = np.zeros(num_slots, np.int32)
+    owners[id_slots] = np.arange(len(ids))
+
+    def guess(start: int) -> np.ndarray:
+        numbers = owners.take(cell_slots[start : start + BATCH])
+        return np.where(parse.flags(pc.equal(ids.take(numbers), cells[start : start + BATCH])), numbers, -1)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        numbers = np.concatenate(list(pool.map(guess, range(0, len(cells), BATCH))))
+    # About one id in ten lost its slot to another. Only those can match the cells that are left.
+    displaced, left = np.flatnonzero(owners[id_slots] != np.arange(len(ids))), np.flatnonzero(numbers < 0)
+    numbers[left] = _among(cells.take(left), ids, displaced)
+    return numbers
+
+
+def _slots(column: pa.Array, num_slots: int) -> np.ndarray:
     import duckdb
 
-    numbers = np.full(len(cells), -1, np.int32)
     with duckdb.connect() as database:
-        for name, column in (("cells", cells), ("ids", ids)):
-            table = pa.table({"id": column, "position": np.arange(len(column), dtype=np.int32)})
-            database.register(name, pa.Table.from_batches(table.to_batches(2**17), table.schema))
-        found = database.execute(
-            "SELECT cells.position AS cell, ids.position AS node FROM cells JOIN ids ON hash(cells.id) = hash(ids.id)"
-        ).fetchnumpy()
-    numbers[found["cell"]] = found["node"]
-    collided = parse.flags(pc.not_equal(ids.take(np.maximum(numbers, 0)), cells)) & (numbers >= 0)
-    if collided.any():
-        numbers[collided] = parse.positions(cells.filter(collided), ids)
-    return numbers
+        batches = pa.Table.from_batches(pa.table({"id": column}).to_batches(BATCH))
+        slots = database.from_arrow(batches).select(f"(hash(id) & {num_slots - 1})::UINTEGER AS slot")
+        return slots.fetchnumpy()["slot"]
+
+
+def _among(cells: pa.Array, ids: pa.Array, candidates: np.ndarray) -> np.ndarray:
+    return np.append(candidates, -1).astype(np.int32)[parse.positions(cells, ids.take(candidates))]
 
 
 def distinct_nodes(table: Table, column: str, notes: list[str]) -> Table:
@@ -94,7 +106,7 @@ def distinct_nodes(table: Table, column: str, notes: list[str]) -> Table:
     if ids.null_count:
         place = table.place(int(np.argmax(parse.flags(ids.is_null()))), column)
         raise InputError(f"{place}: the id is blank. Fill it in, delete the row, or name another column with --id.")
-    if pc.count_distinct(ids).as_py() == len(ids):
+    if len(pc.unique(ids)) == len(ids):
         return table
     first = parse.positions(ids, ids)
     repeats = np.flatnonzero(first != np.arange(len(ids)))

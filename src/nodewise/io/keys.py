@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from shlex import quote
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from nodewise.features.kinds import named_like_id
 from nodewise.io.header import Row
 from nodewise.io.ids import id_text, match
 from nodewise.io.messages import listed
-from nodewise.io.names import SOURCE_WORDS, TARGET_WORDS, is_end_name, is_id_name
+from nodewise.io.names import SOURCE_WORDS, TARGET_WORDS, is_end_name, is_id_name, is_known_name, is_plain_end_name
 from nodewise.io.options import Column
 from nodewise.io.table import Table
 
@@ -40,6 +41,8 @@ class IdSearch:
         self.nodes, self.label = nodes, label
         named = [name for name in nodes.columns if is_id_name(name) and name != label]
         self.stated = nodes.find(wanted, "--id") if wanted is not None else named[0] if len(named) == 1 else None
+        if label is not None and (label == self.stated or (is_id_name(label) and self.stated is None)):
+            raise InputError(f"{nodes.name}: {label!r} holds the ids. Name the column to predict with --label.")
 
     def ids(self, column: str | None) -> pa.Array:
         return row_numbers(len(self.nodes)) if column is None else id_text(self.nodes[column])
@@ -100,7 +103,7 @@ class IdSearch:
         """The fix, if another column of the node table would match the edges."""
         scores = {name: score for name, score in self._scores(edges, ends).items() if name not in (chosen, None)}
         if scores and scores[best := max(scores, key=scores.__getitem__)] > MOST:
-            return f"The column {best!r} of {self.nodes.name} would match: pass --id {best}."
+            return f"The column {best!r} of {self.nodes.name} would match: pass --id {quote(best)}."
         return None
 
 
@@ -113,6 +116,8 @@ def stated_ends(edges: Table, source: Column | None, target: Column | None, weig
         raise InputError(
             f"{edges.name} has only the columns {listed(edges.columns)}. Edges need a source and a target."
         )
+    if weight and (weight in ends or (None in ends and is_plain_end_name(weight, {"source", "target"}))):
+        raise InputError(f"{edges.name}: {weight!r} is an end of the edges. Name a column of numbers with --weight.")
     if ends[0] is not None and ends[0] == ends[1]:
         raise InputError(f"--source and --target both name the column {ends[0]!r} of {edges.name}. Name two columns.")
     return ends
@@ -122,6 +127,11 @@ def find_ends(edges: Table, stated: list[str | None], weight: str | None, ids: p
     """Complete the stated ends: by name among the columns that hold ids, then by their order."""
     free = [name for name in edges.columns if name not in (*stated, weight)]
     needed = stated.count(None)
+    if needed and len(edges) == len(ids) > 3 and len(free) - len(ids) in (0, 1) and not any(map(is_known_name, free)):
+        raise InputError(
+            f"{edges.name} has a row and a column for each node, like an adjacency matrix. Give a row for each edge; "
+            "if it has that, name the ends with --source and --target."
+        )
     if needed and len(free) > needed:
         matching = [name for name in free if share_matched(edges[name], ids) >= MOST]
         if not edges.has_header and matching[:needed] == free[:needed]:
@@ -130,6 +140,7 @@ def find_ends(edges: Table, stated: list[str | None], weight: str | None, ids: p
     ends = list(stated)
     for side, words in enumerate((SOURCE_WORDS, TARGET_WORDS)):
         named = [name for name in free if is_end_name(name, words)]
+        named = [name for name in named if is_plain_end_name(name, words)] or named
         if ends[side] is None and len(named) == 1:
             ends[side] = named[0]
             free.remove(named[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ def read_labels(table: Table, column: str, options: Options, notes: list[str]) -
     if not multilabel and not any(table.lookup(name) == column for name in options.types):
         _refuse_joined_labels(table, column)
     rows, names = _label_items(table[column], multilabel, options.unlabelled)
+    if options.unlabelled is not None and len(names) == len(_label_items(table[column], multilabel, None)[1]):
+        notes.append(f"{where}: --unlabelled {options.unlabelled} matches no label that would otherwise be a class.")
     counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(names).to_pylist()}
     if not multilabel:
         check_class_count(where, len(counts), len(names))
@@ -68,9 +71,8 @@ def known_labels(table: Table, column: str, classes: tuple[Any, ...], multilabel
 def _label_items(column: pa.Array, multilabel: bool, unlabelled: Any) -> tuple[np.ndarray, pa.Array]:
     """Each label that is given, with its row."""
     rows, names = parse.tags(column) if multilabel else (np.arange(len(column)), id_text(column))
-    keep = parse.flags(names.is_valid())
-    if unlabelled is not None:
-        keep &= _class_numbers(names, (unlabelled,)) < 0
+    markers = parse.NO_VALUE if unlabelled is None else (*parse.NO_VALUE, unlabelled)
+    keep = parse.flags(names.is_valid()) & (_class_numbers(names, markers) < 0)
     return rows[keep], names.filter(keep)
 
 
@@ -127,5 +129,5 @@ def _refuse_joined_labels(table: Table, column: str) -> None:
         row = int(np.argmax(parse.flags(pc.is_in(cells, pa.array(joined)))))
         raise InputError(
             f"{table.place(row, column)}: {cells[row].as_py()!r} looks like several labels. Pass --multilabel, "
-            f"or --type {column}=category if it is one class."
+            f"or --type {quote(column)}=category if it is one class."
         )

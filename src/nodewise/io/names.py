@@ -19,6 +19,14 @@ def is_end_name(name: str, words: set[str]) -> bool:
     return bool(set(name_words(name)) & words)
 
 
+def is_plain_end_name(name: str, words: set[str]) -> bool:
+    """As `source` and `fromNodeId` are, and `source_age` is not."""
+    return _without_id(name) in words
+
+
+def _without_id(name: str) -> str:
+    return "".join(word for word in name_words(name) if word not in ("node", "id"))
+
+
 def is_known_name(name: str) -> bool:
-    plain = "".join(word for word in name_words(name) if word not in ("node", "id"))
-    return is_id_name(name) or plain in LABEL_NAMES | {"source", "src", "from", "dst", "to", "weight"}
+    return is_id_name(name) or _without_id(name) in LABEL_NAMES | {"source", "src", "from", "dst", "to", "weight"}

@@ -20,7 +20,7 @@ from nodewise.io.ids import distinct_nodes, id_text, match, user_ids
 from nodewise.io.keys import IdSearch, row_numbers
 from nodewise.io.labels import read_labels
 from nodewise.io.messages import listed, warn
-from nodewise.io.names import LABEL_NAMES, is_id_name
+from nodewise.io.names import LABEL_NAMES, SOURCE_WORDS, TARGET_WORDS, is_id_name, is_plain_end_name
 from nodewise.io.options import Options
 from nodewise.io.splits import add_column_split
 from nodewise.io.table import Table
@@ -42,20 +42,16 @@ def read_tables(source: Any, options: Options) -> Contents:
     if id_column is not None:
         nodes = distinct_nodes(nodes, id_column, notes)
     ids = row_numbers(len(nodes)) if id_column is None else id_text(nodes[id_column])
-    encoding = {
-        "id": id_column,
-        "label": label,
-        "unlabelled": None if options.unlabelled is None else str(options.unlabelled),
-    }
     rows, links = link_edges(edges, search, id_column, ids, options, notes)
     if _ends_in_totals(nodes, ids, label, rows):
         warn(f"{nodes.name}, row {nodes.rows[-1]}: skipped {ids[-1].as_py()!r}, which looks like a row of totals.")
         nodes, ids = nodes.filter(np.arange(len(nodes)) < len(nodes) - 1), ids[:-1]
     labels, classes = read_labels(nodes, label, options, notes)
+    unlabelled = None if options.unlabelled is None else str(options.unlabelled)
+    encoding = {"id": id_column, "label": label, "unlabelled": unlabelled}
     contents = Contents(nodes.name, user_ids(ids), rows, labels, classes, encoding=encoding, notes=notes)
-    _add_columns(contents, nodes, options)
-    if links:
-        add_edge_columns(contents, links, options)
+    one_table = source is options.edges or (links is not None and links.table.name == nodes.name)
+    _add_columns(contents, nodes, links, one_table, options)
     return contents
 
 
@@ -107,6 +103,11 @@ def _with_label(nodes: Table, options: Options, notes: list[str]) -> tuple[Table
             )
         name = str(getattr(options.label, "name", None) or "label")
         return replace(nodes, columns=nodes.columns | {name: column}), name
+    if all(any(is_plain_end_name(name, words) for name in nodes.columns) for words in (SOURCE_WORDS, TARGET_WORDS)):
+        raise InputError(
+            f"{nodes.name} looks like an edge table. Give the node table first, and this one with --edges. "
+            "If it is the node table, name the column to predict with --label."
+        )
     taken = {nodes.lookup(column) for column in (options.id, options.split, *options.drop) if column is not None}
     free = [name for name in nodes.columns if name not in taken and not is_id_name(name)]
     evident = [name for name in free if name.casefold() in LABEL_NAMES] or free
@@ -118,10 +119,15 @@ def _with_label(nodes: Table, options: Options, notes: list[str]) -> tuple[Table
     return nodes, evident[0]
 
 
-def _add_columns(contents: Contents, nodes: Table, options: Options) -> None:
+def _add_columns(contents: Contents, nodes: Table, links: Links | None, one_table: bool, options: Options) -> None:
     encoding = contents.encoding
     used = {encoding["id"], encoding["label"]}
     if options.split is not None:
         used.add(split := nodes.find(options.split, "--split"))
         add_column_split(contents, nodes, split, stated_type(nodes, split, options))
+    if links and one_table:  # Its other columns describe the nodes, and one of them is the label.
+        used |= (roles := set(links.roles.values()))
+        links = replace(links, table=links.table.without(nodes.columns.keys() - roles))
     encoding["columns"] = add_feature_columns(contents, nodes, used, options)
+    if links:
+        add_edge_columns(contents, links, options)

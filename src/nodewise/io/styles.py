@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from shlex import quote
+
 import numpy as np
 
 from nodewise.errors import InputError
@@ -44,7 +46,7 @@ def decimal_mark(table: Table, column: str, stated: str | None, saved: str | Non
     row = int(differing[0])
     raise InputError(
         f"{table.place(row, column)}: can't tell whether the decimal mark in {table[column][row].as_py()!r} is a point "
-        f"or a comma. Pass --type {column}=number-point or --type {column}=number-comma."
+        f"or a comma. Pass --type {quote(column)}=number-point or --type {quote(column)}=number-comma."
     )
 
 
@@ -60,5 +62,6 @@ def day_order(table: Table, column: str, stated: str | None, saved: str | None =
     row = int(np.argmax(parse.matches(cells, r"^\d\d?[-/.]")))
     raise InputError(
         f"{table.place(row, column)}: can't tell whether dates such as {cells[row].as_py()!r} start with the day or "
-        f"the month. Write them as 2024-12-31, or pass --type {column}=date-dmy or --type {column}=date-mdy."
+        f"the month. Write them as 2024-12-31, or pass --type {quote(column)}=date-dmy or "
+        f"--type {quote(column)}=date-mdy."
     )
