@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,12 +37,8 @@ class Graph:
         edge_features: ArrayLike | None = None,
     ) -> None:
         # The kernels don't check bounds, so everything is checked here, and copied so that it stays as checked.
-        offsets = np.array(indptr, dtype=np.int64)
         sources = np.asarray(indices)
-        if offsets.ndim != 1 or not offsets.size or offsets[0] or offsets[-1] != sources.size:
-            raise InputError("indptr must run from 0 to the number of indices.")
-        if (np.diff(offsets) < 0).any():
-            raise InputError("indptr must not decrease.")
+        offsets = _offsets(indptr, sources.size)
         num_sources = len(offsets) - 1 if num_sources is None else num_sources
         sources = node_numbers(sources, num_sources).astype(np.int32)
         values = None if weights is None else _edge_weights(weights, len(sources))
@@ -189,6 +185,8 @@ class Graph:
     @cached_property
     def with_self_loops(self) -> Graph:
         """Ã = A + I. A loop's edge features are zero."""
+        if self.num_nodes > self.num_sources:
+            raise InputError(f"Self-loops need every destination to be a source: use num_sources ≥ {self.num_nodes}.")
         starts = self.indptr[:-1]
         weights = None if self.weights is None else np.insert(self.weights, starts, 1)
         indices = np.insert(self.indices, starts, np.arange(self.num_nodes))
@@ -216,7 +214,8 @@ class Graph:
     @cached_property
     def degree_ratios(self) -> np.ndarray:
         """√(d_in(i) / d_out(j)) for each edge from j to i: the factors that turn a mean into D^-½ A D^-½."""
-        return np.sqrt(self.in_degree[self.destinations] / self.out_degree[self.indices])
+        by_source = _inverse_power(self.out_degree, 0.5).astype(np.float32)
+        return np.sqrt(self.in_degree)[self.destinations] * by_source[self.indices]
 
     @cached_property
     def locality(self) -> np.ndarray:
@@ -240,6 +239,8 @@ class Graph:
         """The edges of the first `num_nodes` nodes, whose neighbours must all be among the first `num_sources`."""
         if (num_nodes, num_sources) == (self.num_nodes, self.num_sources):
             return self
+        if not (0 <= num_nodes <= self.num_nodes and 0 <= num_sources <= self.num_sources):
+            raise InputError(f"A block has at most {self.num_nodes:,} nodes and {self.num_sources:,} sources.")
         if (num_nodes, num_sources) not in self._blocks:
             block = self._blocks[num_nodes, num_sources] = self._first_rows(num_nodes, num_sources)
             if self.directed:
@@ -257,7 +258,9 @@ class Graph:
         self, nodes: np.ndarray, indptr: np.ndarray, indices: np.ndarray, entries: np.ndarray, factors: np.ndarray
     ) -> Graph:
         """A sampler's block: these `entries`, with their weights times `factors`, among `nodes` renumbered from 0."""
-        part = self._rearranged(indptr, node_numbers(indices, len(nodes)), entries, len(nodes))
+        if not len(indices) == len(entries) == len(factors) or len(indptr) > len(nodes) + 1:
+            raise InputError("A sample needs an entry and a factor for each index, and a node for each row.")
+        part = self._rearranged(_offsets(indptr, len(indices)), node_numbers(indices, len(nodes)), entries, len(nodes))
         part.weights = _frozen(factors if part.weights is None else part.weights * factors, np.float32)
         part.in_degree, part.out_degree = self.in_degree[nodes[: part.num_nodes]], self.out_degree[nodes]
         return part
@@ -271,7 +274,8 @@ def _mean_by_entry(
         return features[:0]
     rows = np.arange(len(heads))
     if not directed:
-        heads, tails, rows = np.concatenate([heads, tails]), np.concatenate([tails, heads]), np.tile(rows, 2)
+        heads, tails = (np.concatenate(ends, dtype=np.int32) for ends in ((heads, tails), (tails, heads)))
+        rows = np.tile(rows, 2)
     numbered = sp.csr_array((np.arange(1, matrix.nnz + 1), matrix.indices, matrix.indptr), shape=matrix.shape)
     entries = numbered[heads, tails]  # 0 for a row that was left out.
     members = sp.csr_array((np.ones(len(rows), np.float32), (entries, rows)), (matrix.nnz + 1, len(features)))[1:]
@@ -302,6 +306,15 @@ def node_numbers(values: ArrayLike, num_nodes: int) -> np.ndarray:
             f"Node number {numbers[position]} at position {position} is outside the graph: use 0 to {num_nodes - 1}."
         )
     return numbers
+
+
+def _offsets(indptr: ArrayLike, count: int) -> np.ndarray:
+    offsets = np.asarray(indptr).astype(np.int64)
+    if offsets.ndim != 1 or not offsets.size or offsets[0] or offsets[-1] != count:
+        raise InputError("indptr must run from 0 to the number of indices.")
+    if (offsets[1:] < offsets[:-1]).any():
+        raise InputError("indptr must not decrease.")
+    return offsets
 
 
 def _edge_weights(values: ArrayLike, count: int) -> np.ndarray:

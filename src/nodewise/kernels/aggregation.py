@@ -105,6 +105,27 @@ def _dot_rows(first: int, last: int, indptr: Any, indices: Any, by_row: Any, by_
                     column += _dot_tile(v.zeros(64), job, row, head, column, shift, end - column)
                 else:
                     column += _dot_tile(v.zeros(8), job, row, head, column, shift, end - column)
+    total = ZERO
+    for slot in range(indptr[first] * heads, indptr[last] * heads):
+        total += get(out, slot)
+    if total != total:
+        _dot_rows_singly(first, last, job)
+
+
+@inline
+def _dot_rows_singly(first: int, last: int, job: Any) -> None:
+    """A tile multiplies what follows its row by 0, so a NaN there spreads. This slower way reads no further."""
+    indptr, indices, by_row, by_source, out = job
+    heads, stride = out.shape[1], by_source.shape[1]
+    width = by_row.shape[1] // heads
+    for row in range(first, last):
+        for edge in range(get(indptr, row), get(indptr, row + 1)):
+            for head in range(heads):
+                own, source = (row * heads + head) * width, get(indices, edge) * stride
+                source, dot = source + (0 if stride == width else head * width), ZERO
+                for column in range(width):
+                    dot += get(by_row, own + column) * get(by_source, source + column)
+                put(out, edge * heads + head, dot)
 
 
 def maximum(indptr: np.ndarray, indices: np.ndarray, present: Tensor | np.ndarray, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,7 +152,7 @@ def _max_rows(first: int, last: int, indptr: Any, indices: Any, present: Any, x:
             for column in range(width):
                 slot = row * width + column
                 value, best, winner = get(x, source * width + column), get(out, slot), get(winners, slot)
-                wins = (value > best) | (winner < 0)
+                wins = (value > best) | (winner < 0) | (value != value)  # NaN wins, so that it shows.
                 put(out, slot, value if wins else best)
                 put(winners, slot, source if wins else winner)
 

@@ -117,7 +117,7 @@ class APPNP(nn.Module):
 
     def forward(self, graph: Graph | Sequence[Graph], x: Tensor) -> Tensor:
         """Give one graph, or one block for each step."""
-        z = x
+        z = x = x.contiguous()
         for block in [graph] * self.steps if isinstance(graph, Graph) else graph:
             share, z = z * (self.alpha / len(block.directions)), x[: block.num_nodes] * (1 - self.alpha)
             for direction in block.directions:

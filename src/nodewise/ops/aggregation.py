@@ -27,7 +27,7 @@ def aggregate(
         heads, coefficients = coefficients.shape[1], coefficients.float()
         check_heads(x, 1 if shared and heads else heads)
     if into is not None:
-        check_target(into, graph.num_nodes, x.shape[1] * (heads if shared else 1), x.dtype)
+        check_target(into, graph.num_nodes, x.shape[1] * (heads if shared else 1), x)
     return _Aggregate.apply(into, x, coefficients, graph, shared)
 
 

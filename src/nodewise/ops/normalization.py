@@ -13,7 +13,7 @@ from nodewise.errors import InputError
 from nodewise.kernels import normalization as kernels
 from nodewise.kernels import rectified
 from nodewise.kernels.memory import reading
-from nodewise.ops.checks import check_matrix, check_rate
+from nodewise.ops.checks import check_matrix, check_products, check_rate
 
 Activation = Literal["relu", "elu", "none"]
 
@@ -68,6 +68,9 @@ class Activated:
 
     def products(self, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
         """`tensor[:n] @ W` for each W and n, after a ReLU, without reading its zeros or storing it."""
+        if self.how.slope != 0:
+            raise InputError("Only a ReLU fuses with products. Use `project`, which takes any activation.")
+        check_products(self.shape, weights, rows)
         return list(_FusedProducts.apply(self.x, self.scale, self.shift, self, rows, *weights))
 
 
@@ -82,8 +85,10 @@ def norm_activate_dropout(
     """dropout(activation(norm(x) · scale + shift)). Statistics and parameters are float32 whatever x is."""
     check_matrix(x, "x")
     check_rate(rate)
+    if activation not in _SLOPES or not (isinstance(norm, BatchStatistics) or norm in ("layer", None)):
+        raise InputError("The norm is BatchStatistics, 'layer' or None, and the activation 'relu', 'elu' or 'none'.")
     for vector in (scale, shift, *(norm[:2] if isinstance(norm, BatchStatistics) else ())):
-        if isinstance(vector, Tensor) and (vector.shape != x.shape[1:] or vector.dtype != torch.float32):
+        if vector is not None and (vector.shape != x.shape[1:] or vector.dtype != torch.float32):
             raise InputError(f"x has {x.shape[1]} columns, so the norm needs as many float32 values: {vector.shape}.")
     zeros = np.zeros(x.shape[1], np.float32)
     centre, inverse = _batch_moments(x.detach(), norm) if isinstance(norm, BatchStatistics) else (zeros, zeros + 1)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.kernels.memory import empty
 from nodewise.ops.aggregation import aggregate
@@ -103,6 +104,8 @@ def to_dense(x: Features) -> Tensor:
 def join_columns(blocks: Sequence[Features]) -> Features:
     """Put matrices side by side."""
     parts = [part for block in blocks for part in _parts(block)]
+    if len({part.shape[0] for part in parts}) > 1:
+        raise InputError(f"Columns must have equal numbers of rows, not {[part.shape[0] for part in parts]}.")
     dense = [part for part in parts if isinstance(part, Tensor)]
     if len(parts) == 1:
         return parts[0]

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nodewise.errors import InputError
 from nodewise.kernels import dense, rectified
 from nodewise.kernels.memory import empty
 from nodewise.ops.aggregation import aggregate
-from nodewise.ops.checks import check_matrix, check_target
+from nodewise.ops.checks import check_heads, check_matrix, check_products, check_target
 from nodewise.ops.normalization import Activated
 from nodewise.ops.operands import Columns, Features, SparseRows, to_dense
 
@@ -24,9 +23,7 @@ _MIN_ELEMENTS = 2**17
 def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None = None) -> list[Tensor]:
     """x[:n]·W for each weight W and row count n. One call for them all reads x once, and makes one gradient for it."""
     rows = [x.shape[0]] * len(weights) if rows is None else rows
-    for weight, count in zip(weights, rows, strict=True):
-        if weight.shape[0] != x.shape[1] or count > x.shape[0]:
-            raise InputError(f"The layer takes {weight.shape[0]} columns for {count:,} nodes; x is {tuple(x.shape)}.")
+    check_products(x.shape, weights, rows)
     if isinstance(x, Columns):
         pieces = zip(*(weight.split([part.shape[1] for part in x.parts]) for weight in weights), strict=True)
         by_part = [project(part, piece, rows) for part, piece in zip(x.parts, pieces, strict=True)]
@@ -77,9 +74,11 @@ class _DenseProducts(torch.autograd.Function):
 
 def project_heads(x: Tensor, weight: Tensor, heads: int = 1, into: Tensor | None = None) -> Tensor:
     """Multiply each head's run of x's columns by its run of the weight's. The result is added to `into`, in place."""
+    check_matrix(weight, "The weight")
+    check_heads(weight, heads)
     check_matrix(x, "x", columns=heads * weight.shape[0])
     if into is not None:
-        check_target(into, len(x), weight.shape[1], x.dtype)
+        check_target(into, len(x), weight.shape[1], x)
     return _HeadProducts.apply(into, x, weight, heads)
 
 

@@ -91,7 +91,9 @@ class _LayerSampler(Sampler):
 
     def __init__(self, graph: Graph, layer_size: int = 2048) -> None:
         super().__init__(graph, layer_size)
-        self._squares = [each.with_self_loops.normalized("symmetric").to_scipy() ** 2 for each in graph.directions]
+        self._squares = [
+            each.with_self_loops.normalized("symmetric").to_scipy().copy() ** 2 for each in graph.directions
+        ]
         self._by_source = np.zeros(graph.num_nodes, np.float32)
 
     def _edges_from(self, graph: Graph, nodes: np.ndarray, drawn: np.ndarray, factors: np.ndarray) -> _Choice:
@@ -147,4 +149,5 @@ class LadiesSampler(_LayerSampler):
         choice = self._edges_from(graph, nodes, np.concatenate([nodes, candidates]), factors)
         row = np.repeat(np.arange(len(nodes)), np.diff(choice.offsets))
         totals = np.bincount(row, graph.values[choice.entries] * choice.factors, len(nodes))
-        return choice._replace(factors=choice.factors * graph.in_degree[nodes][row] / totals[row])
+        scales = graph.in_degree[nodes] / np.where(totals > 0, totals, 1)
+        return choice._replace(factors=choice.factors * scales[row])
