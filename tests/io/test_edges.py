@@ -130,15 +130,14 @@ def test_repeated_and_blank_ids(read):
     assert "merged 1 repeated row" in " ".join(data.notes)
 
 
-def test_a_large_join_gives_each_row_its_own_nodes():
+@pytest.mark.parametrize("spelling", ["{}", "n{}'", "é{}\0", "{:07}", "{:08}", "x" * 61 + "{}", "x" * 70 + "{}"])
+def test_a_large_join_gives_each_row_its_own_nodes(spelling):
     random = np.random.default_rng(0)
-    ids = np.array([f"n{number}'" for number in random.permutation(5000)], dtype=object)
-    ends = random.integers(0, 5000, (2, 250_000))
-    edges = pd.DataFrame({"source": ids[ends[0]], "target": ids[ends[1]]})
-    edges.loc[7, "target"] = None
-    data = load(pd.DataFrame({"id": ids, "label": np.arange(5000) % 2}), edges=edges, directed=True)
-    ends = np.delete(ends, 7, axis=1)
-    expected = np.unique((ends[1] * 5000 + ends[0])[ends[0] != ends[1]])
+    names = np.array([spelling.format(number) for number in random.permutation(5100)] + [None], dtype=object)
+    ends = random.integers(0, len(names), (2, 70_000))
+    edges = pd.DataFrame({"source": names[ends[0]], "target": names[ends[1]]})
+    data = load(pd.DataFrame({"id": names[:5000], "label": np.arange(5000) % 2}), edges=edges, directed=True)
+    expected = np.unique((ends[1] * 5000 + ends[0])[(ends[0] != ends[1]) & (ends < 5000).all(axis=0)])
     np.testing.assert_array_equal(data.graph.destinations * 5000 + data.graph.indices, expected)
 
 

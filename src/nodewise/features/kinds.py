@@ -64,7 +64,7 @@ def _kind_of_numbers(name: str, values: pa.Array, numbers: np.ndarray) -> str:
         return "number"
     if np.isin(numbers, (0, 1)).all():
         return "boolean"
-    distinct = len(np.unique(numbers))
+    distinct = len(pc.unique(numbers))
     enough = len(numbers) >= (4 if numbers.min() in (0, 1) else 20)
     # In a long column, a counter still shows after some rows were deleted.
     gaps = len(numbers) // 2 if len(numbers) >= 50 else 0

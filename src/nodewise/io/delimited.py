@@ -121,8 +121,8 @@ def _split(content: bytes, separator: str, width: int, threads: bool = True) -> 
     )
     if threads and uneven:  # Arrow knows the rows' numbers only when it reads them in order.
         return _split(content, separator, width, threads=False)
-    numbers = np.delete(np.arange(1, len(cells) + len(uneven) + 1, dtype=np.int32), [row - 1 for row in uneven])
-    return cells, numbers, uneven
+    numbers = np.arange(1, len(cells) + len(uneven) + 1, dtype=np.int32)
+    return cells, np.delete(numbers, [row - 1 for row in uneven]) if uneven else numbers, uneven
 
 
 def _check_quotes(body: Table, content: bytes) -> None:

@@ -47,7 +47,9 @@ def add_edge_columns(contents: Contents, links: Links, options: Options) -> None
         return
     features = np.hstack([dense(block) for block in encode_columns(table, encoders, contents.notes)])
     contents.edges = replace(links.rows, features=features)
-    contents.notes.append(f"{table.name} gives {counted(features.shape[1], 'edge feature')}.")
+    contents.notes.append(
+        f"{table.name} gives {counted(features.shape[1], 'edge feature')}; merged rows get their mean."
+    )
     for name in (encoder["column"] for encoder in encoders if weight is None):
         if "weight" in name_words(name) or (name == "2" and not table.has_header):
             contents.notes.append(

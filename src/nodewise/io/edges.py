@@ -35,10 +35,8 @@ class EdgeRows:
         if loops.any():
             notes.append(f"Dropped {counted(int(loops.sum()), 'self-loop')}.")
         if repeats := int((~loops).sum()) - distinct.num_edges:
-            values = {"weight": self.weights, "features": self.features}
-            means = " and ".join(name for name, given in values.items() if given is not None)
-            remark = means and f"; a merged edge has the mean {means}"
-            notes.append(f"Merged {counted(repeats, 'repeated edge row')}{remark}.")
+            weights = "" if self.weights is None else "; a merged edge has the mean weight"
+            notes.append(f"Merged {counted(repeats, 'repeated edge row')}{weights}.")
         if weightless := distinct.num_edges - graph.num_edges:
             notes.append(f"Dropped {counted(weightless, 'edge')} of weight zero.")
         return graph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -11,10 +10,9 @@ import pyarrow.compute as pc
 
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
+from nodewise.io.lookup import positions
 from nodewise.io.messages import counted
 from nodewise.io.table import INDEX, Table
-
-BATCH = 2**17
 
 _FLOAT_SPELLING = r"^-?\d{1,30}([.,]0*|(\.\d{0,30})?[eE][-+]?\d\d?)$"
 
@@ -41,13 +39,13 @@ def stored_ids(ids: np.ndarray) -> pa.Array:
 def match(cells: pa.Array, ids: pa.Array) -> np.ndarray:
     """The node number of each cell, or -1. `838.0` and `8.38e+02` match node 838 when no node is spelled so."""
     cells = id_text(cells)
-    numbers = _positions(cells, ids)
+    numbers = positions(cells, ids)
     missed = np.flatnonzero(numbers < 0)
     if missed.size:
         rest = cells.take(missed)
         numeric = parse.matches(rest, r"^-?\d[\d.,eE+-]*$")
         if numeric.any():
-            numbers[missed[numeric]] = _positions(_as_integers(rest.filter(numeric)), _as_integers(ids))
+            numbers[missed[numeric]] = positions(_as_integers(rest.filter(numeric)), _as_integers(ids))
     return numbers
 
 
@@ -59,45 +57,6 @@ def _as_integers(cells: pa.Array) -> pa.Array:
     values = [Decimal(spelling.replace(",", ".")) for spelling in floats.to_pylist()]
     integers = pa.array([str(int(value)) if value == int(value) else None for value in values], pa.string())
     return pc.coalesce(integers.take(pc.index_in(cells, floats)), cells)
-
-
-def _positions(cells: pa.Array, ids: pa.Array) -> np.ndarray:
-    if len(cells) * 100 < len(ids):
-        # Hashing the few cells and scanning the many ids is quicker than the reverse.
-        return _among(cells, ids, np.flatnonzero(parse.flags(pc.is_in(ids, cells))))
-    return _by_hash(cells, ids) if len(cells) > BATCH and len(ids) else parse.positions(cells, ids).copy()
-
-
-def _by_hash(cells: pa.Array, ids: pa.Array) -> np.ndarray:
-    """Guess each cell's node from its hash, and check the text. This takes half the time of a general join."""
-    num_slots = 4 << len(ids).bit_length()
-    id_slots, cell_slots = _slots(ids, num_slots), _slots(cells, num_slots)
-    owners = np.zeros(num_slots, np.int32)
-    owners[id_slots] = np.arange(len(ids))
-
-    def guess(start: int) -> np.ndarray:
-        numbers = owners.take(cell_slots[start : start + BATCH])
-        return np.where(parse.flags(pc.equal(ids.take(numbers), cells[start : start + BATCH])), numbers, -1)
-
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        numbers = np.concatenate(list(pool.map(guess, range(0, len(cells), BATCH))))
-    # About one id in ten lost its slot to another. Only those can match the cells that are left.
-    displaced, left = np.flatnonzero(owners[id_slots] != np.arange(len(ids))), np.flatnonzero(numbers < 0)
-    numbers[left] = _among(cells.take(left), ids, displaced)
-    return numbers
-
-
-def _slots(column: pa.Array, num_slots: int) -> np.ndarray:
-    import duckdb
-
-    with duckdb.connect() as database:
-        batches = pa.Table.from_batches(pa.table({"id": column}).to_batches(BATCH))
-        slots = database.from_arrow(batches).select(f"(hash(id) & {num_slots - 1})::UINTEGER AS slot")
-        return slots.fetchnumpy()["slot"]
-
-
-def _among(cells: pa.Array, ids: pa.Array, candidates: np.ndarray) -> np.ndarray:
-    return np.append(candidates, -1).astype(np.int32)[parse.positions(cells, ids.take(candidates))]
 
 
 def distinct_nodes(table: Table, column: str, notes: list[str]) -> Table:
