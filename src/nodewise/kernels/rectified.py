@@ -209,4 +209,5 @@ def backward(
 
     column_sums, *totals = (sum(parts) for parts in zip(*threads.run(over_range, _ranges(len(x), width)), strict=True))
     by_weight = (torch.from_numpy(total).transpose(0, 1).flatten(1) for total in totals)
-    return out, column_sums, [each[:, : weight.shape[1]] for each, weight in zip(by_weight, weights, strict=True)]
+    trimmed = [each[:, : weight.shape[1]] for each, weight in zip(by_weight, weights, strict=True)]
+    return out, np.asarray(column_sums), trimmed

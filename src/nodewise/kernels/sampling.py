@@ -12,7 +12,7 @@ _AHEAD = 16
 
 
 @inline
-def _below(key: Any, index: int, limit: int) -> int:
+def _below(key: Any, index: int, limit: int) -> Any:
     """A random whole number in [0, limit)."""
     return np.int64((np.uint64(draw(key, index)) * np.uint64(limit)) >> np.uint64(32))
 

@@ -21,7 +21,7 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, graph: Graph | None, x: Any) -> Tensor:
-        (out,) = ops.project(ops.as_features(x), [self.weight], graph and [graph.num_nodes])
+        (out,) = ops.project(ops.as_features(x), [self.weight], None if graph is None else [graph.num_nodes])
         return out if self.bias is None else out.add_(self.bias)
 
 

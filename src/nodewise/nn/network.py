@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -68,7 +68,7 @@ class Network(nn.Module):
             hidden = _apply(layer, block, x, side)
             if self.residual:
                 previous = hidden if previous is None else hidden.add_(previous[: len(hidden)])
-            x = transition.deferred(hidden)
+            x = cast(NormActivateDropout, transition).deferred(hidden)
         logits = _apply(self.layers[-1], blocks[len(self.transitions)], x, side).float()
         return self.propagation(blocks[len(self.layers) :], logits) if self.propagation else logits
 
@@ -89,7 +89,7 @@ def _layer(recipe: Recipe, shape: Shape, inputs: int, width: int, heads: int, bi
         "directed": shape.directed,
         "edge_dropout": dropout.edge,
     }
-    attentive = shared | {"attention_dropout": dropout.attention, "edge_inputs": shape.edge_inputs}
+    attentive: dict[str, Any] = shared | {"attention_dropout": dropout.attention, "edge_inputs": shape.edge_inputs}
     match model.kind:
         case "gcn":
             return GCNConv(inputs, width, **shared)
