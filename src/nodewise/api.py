@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
+from nodewise import report
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation import ablation, holdout, splits
 from nodewise.evaluation import runs as protocol
+from nodewise.evaluation.breakdown import break_down
 from nodewise.evaluation.trainer import Progress, Trainer
 from nodewise.io.downloads import cache_folder
 from nodewise.model import Model
@@ -22,6 +24,17 @@ RecipeSource: TypeAlias = str | os.PathLike[str] | Recipe | None
 SplitShares: TypeAlias = str | Sequence[float] | None
 
 _DEFAULT_RUNS = 5
+
+
+class AblationResult(ablation.Ablation):
+    """An ablation, with its report."""
+
+    def _repr_html_(self) -> str:
+        return report.Page("ablation", result=self).fragment()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, as one HTML file."""
+        report.Page("ablation", result=self).save(path)
 
 
 def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None, **options: Any) -> Model:
@@ -38,7 +51,7 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
     """
     with _session(data, recipe, **options) as (trainer, _):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
-    return Model(outcome.predictor, outcome.known, outcome.score)
+    return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome))
 
 
 def evaluate(
@@ -60,7 +73,7 @@ def ablate(
     runs: int | None = None,
     split: SplitShares = None,
     **options: Any,
-) -> ablation.Ablation:
+) -> AblationResult:
     """Evaluate a recipe with each of its tricks turned off in turn, on the same seeds and splits.
 
     With `vary`, as in `{"loss.kind": ["logistic", "savage"]}`, it tries those values instead, one at a time.
@@ -68,7 +81,8 @@ def ablate(
     """
     with _session(data, recipe, **options) as (trainer, device):
         count, shares = _run_count(data, runs), splits.parse_shares(split)
-        return ablation.ablate(trainer, vary or {}, count, shares, device, cache_folder() / "ablations")
+        result = ablation.ablate(trainer, vary or {}, count, shares, device, cache_folder() / "ablations")
+    return AblationResult(**vars(result))
 
 
 def _run_count(data: Dataset, runs: int | None) -> int:

@@ -1,10 +1,11 @@
 """`diagnose`, and what it returns."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from nodewise import diagnostics
+from nodewise import diagnostics, report
 from nodewise.api import check_dataset
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
@@ -27,6 +28,19 @@ class Findings(diagnostics.Diagnosis):
     @property
     def verdict(self) -> Verdict | None:
         return self.trial.verdict if self.trial else None
+
+    def __repr__(self) -> str:
+        return report.findings_text(self, self.labels_read, self.trial, self.sweep)
+
+    def _repr_html_(self) -> str:
+        return self._page().fragment()
+
+    def _page(self) -> report.Page:
+        return report.Page("findings", found=self, labels_read=self.labels_read, trial=self.trial, sweep=self.sweep)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, as one HTML file."""
+        self._page().save(path)
 
     def to_dict(self) -> dict[str, Any]:
         found = {key: value for key, value in super().to_dict().items() if key not in ("trial", "sweep")}

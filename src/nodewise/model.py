@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
 
-from nodewise import io
+from nodewise import diagnostics, io, report
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
+from nodewise.evaluation.breakdown import Breakdown
 from nodewise.evaluation.holdout import Score
 from nodewise.pipeline import changes, output, store
 from nodewise.pipeline.predictor import Predictor
@@ -32,9 +33,29 @@ class Model:
     data: Dataset
     score: Score | None
     """The held-out score; None if there were too few labels for one."""
+    breakdown: Breakdown | None = None
+    """The held-out results by class and by neighbours; None without a score."""
 
     def __repr__(self) -> str:
         return f"<Model: {self.recipe.name} on {self.data.graph.num_nodes:,} nodes. {self.score or 'Unscored.'}>"
+
+    def _repr_html_(self) -> str:
+        return self._page().fragment()
+
+    def _page(self) -> report.Page:
+        data, predictor = self.data, self.predictor
+        features = data.features if data.has_features else None
+        return report.Page(
+            "model",
+            found=diagnostics.describe(data.graph, features, data.labels_of(data.labelled), data.classes),
+            score=self.score,
+            breakdown=self.breakdown,
+            history=predictor.history,
+            contents=data.summary,
+            notes=data.notes,
+            recipe=self.recipe,
+            choices=predictor.choices,
+        )
 
     @property
     def recipe(self) -> Recipe:
@@ -72,13 +93,18 @@ class Model:
         return self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), nodes)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model, its recipe and its predictions to a folder that is new, empty or an earlier result."""
+        """Write the model, its recipe, predictions and report to a folder that is new, empty or an earlier result."""
         output.check_folder(Path(folder))
-        extras = {"score": self.score and asdict(self.score)}
+        extras = {
+            "score": self.score and asdict(self.score),
+            "breakdown": self.breakdown and asdict(self.breakdown),
+            "notes": self.data.notes,
+        }
         writers: dict[str, output.Writer] = {
             output.MODEL_FILE: lambda path: store.save(path, self.predictor, self.data, extras),
             output.RECIPE_FILE: lambda path: path.write_text(self.recipe.to_toml(), encoding="utf-8"),
             output.PREDICTIONS_FILE: lambda path: output.write_table(self.predict(), path),
+            output.REPORT_FILE: self._page().write,
         }
         output.write_files(Path(folder), writers)
 
@@ -91,4 +117,6 @@ class Model:
         if path is None:
             raise InputError(f"{folder} holds no saved model. Give the folder that `nodewise fit --out` wrote.")
         predictor, data, extras = store.load(path, module)
-        return cls(predictor, data, extras["score"] and Score(**extras["score"]))
+        score = extras["score"] and Score(**extras["score"])
+        breakdown = extras["breakdown"] and Breakdown.from_dict(extras["breakdown"])
+        return cls(predictor, replace(data, notes=tuple(extras["notes"])), score, breakdown)

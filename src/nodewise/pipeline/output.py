@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MODEL_FILE = "model/model.safetensors"
 RECIPE_FILE = "recipe.toml"
 PREDICTIONS_FILE = "predictions.csv"
+REPORT_FILE = "report.html"
 
 _STAGING = ".nodewise-partial-"
 # A cell that a spreadsheet would compute. Plain numbers, lone signs and handles such as @alice are not.
