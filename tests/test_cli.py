@@ -7,9 +7,9 @@ import time
 
 import pandas as pd
 import pytest
+from planted import command, run_in_new_process, tables, write_tables
 
 from nodewise.recipes import recipe_names
-from planted import command, run_in_new_process, tables, write_tables
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.stats
+from planted import SMALL, communities, dataset, random_graph, with_scrambled_test_labels
 
 import nodewise as nw
-from planted import SMALL, communities, dataset, random_graph, with_scrambled_test_labels
 
 
 def test_ablate_turns_each_trick_off_with_paired_intervals():

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from planted import SMALL, assert_same_fit, communities, probabilities, run_in_new_process, tables
 
 import nodewise as nw
 from nodewise.io import extend
-from planted import SMALL, assert_same_fit, communities, probabilities, run_in_new_process, tables
 
 NEW_NODE = pd.DataFrame({"colour": ["red"], "y": [0.3], "id": ["fresh"], "x": [2.0]})
 NEW_EDGE = pd.DataFrame({"source": ["fresh"], "target": ["n200"]})

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from planted import dataset, random_graph
 
 import nodewise as nw
 from nodewise.recipes import recipe_names
-from planted import dataset, random_graph
 
 CORA, CITESEER, ARXIV = (1433, 7), (3703, 6), (128, 40)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import scipy.stats
 import sklearn.metrics
+from planted import SMALL, communities, tables
 
 import nodewise as nw
 from nodewise import metrics
 from nodewise.evaluation import splits
-from planted import SMALL, communities, tables
 
 
 def test_multilabel_roc_auc_is_the_mean_over_labels_that_have_both_values():

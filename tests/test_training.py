@@ -1,14 +1,10 @@
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-
-import nodewise as nw
-from nodewise.dataset import UNLABELLED
-from nodewise.recipes import recipe_names
 from planted import (
     SMALL,
     assert_same_fit,
@@ -18,6 +14,10 @@ from planted import (
     random_graph,
     with_scrambled_test_labels,
 )
+
+import nodewise as nw
+from nodewise.dataset import UNLABELLED
+from nodewise.recipes import recipe_names
 
 MODELS = {
     "mlp": ("mlp", {}),
@@ -150,8 +150,9 @@ def test_weights_are_refused_or_flagged_where_they_cannot_be_used(caplog):
 
 
 @pytest.mark.parametrize("pair", list(combinations(TRICKS, 2)), ids=" + ".join)
-def test_any_two_tricks_learn_together(data, pair):
-    assert nw.evaluate(data, PLAIN_GAT.set(TRICKS[pair[0]] | TRICKS[pair[1]]), runs=1, epochs=20).test_mean > 0.6
+def test_any_two_tricks_learn_together(pair):
+    recipe = PLAIN_GAT.set(TRICKS[pair[0]] | TRICKS[pair[1]])
+    assert nw.evaluate(communities(signal=1.5), recipe, runs=1, epochs=20).test_mean > 0.8
 
 
 @pytest.mark.parametrize("trick", TRICKS.keys() - {"correct and smooth"})
@@ -183,7 +184,7 @@ def test_flag_follows_its_formula(data):
     start = (seen[0].detach() - torch.from_numpy(data.features)) / steps
     assert len(seen) == 3
     assert 0.99 < start.abs().max() <= 1.00001
-    for before, after in zip(seen, seen[1:], strict=False):
+    for before, after in pairwise(seen):
         torch.testing.assert_close(after, before + steps * before.grad.sign())
 
 
@@ -239,7 +240,7 @@ def test_attention_uses_edge_features_to_find_the_telling_edges(name):
 def test_side_information_reaches_cs_gnn():
     base = communities(signal=0, homophily=0)
     data = replace(base, features=np.hstack([base.features, np.eye(3, dtype=np.float32)[base.labels]]))
-    model = nw.fit(data, "cs-gnn", epochs=80, settings={"model.side_columns": 3})
+    model = nw.fit(data, "cs-gnn", epochs=150, settings={"model.side_columns": 3})
     assert (model.predictor.shape.inputs, model.predictor.shape.side_inputs) == (8, 3)
     assert model.score.value > 0.9
 

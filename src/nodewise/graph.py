@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from nodewise.errors import InputError
 
 MAX_NODES = 2**31 - 1
+REORDER_FROM = 20_000  # Fewer nodes fit in the cache in any order.
 
 Normalization = Literal["symmetric", "row", "column"]
 
@@ -224,6 +225,12 @@ class Graph:
         key = np.full(self.num_nodes, len(order))
         key[order] = np.arange(len(order))
         return key
+
+    @cached_property
+    def in_local_order(self) -> tuple[Graph, np.ndarray]:
+        """The same graph with its nodes sorted by `locality`, and the number here of each of them."""
+        order = np.argsort(self.locality, kind="stable")
+        return self.subgraph(order), order
 
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The edges among `nodes`, with node k standing for `nodes[k]`. The degrees stay the whole graph's."""

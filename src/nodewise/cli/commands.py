@@ -98,9 +98,9 @@ def predict(
         output.check_file(path, [nodes, edges, features, model / output.MODEL_FILE, model / output.RECIPE_FILE])
     table = Model.load(model).predict(nodes, edges, features)
     changed = pd.DataFrame(table.attrs.pop("changed", []), columns=["id", "before", "after"])
-    for path, rows in (changes, changed), (out, table):
-        if path:
-            output.write_files(path.parent, {path.name: partial(output.write_table, rows)})
+    for target, rows in (changes, changed), (out, table):
+        if target:
+            output.write_files(target.parent, {target.name: partial(output.write_table, rows)})
     typer.echo(f"Wrote {len(table):,} predictions to {out}.")
 
 

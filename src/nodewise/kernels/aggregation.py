@@ -62,6 +62,8 @@ def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x:
             while column < end:
                 if end - column > 40:
                     column += _sum_tile(v.zeros(64), job, row, head, column, shift, end - column)
+                elif end - column > 32:
+                    column += _sum_tile(v.zeros(40), job, row, head, column, shift, end - column)
                 elif end - column > 8:
                     column += _sum_tile(v.zeros(32), job, row, head, column, shift, end - column)
                 else:

@@ -35,7 +35,7 @@ class Preparation:
             raise InputError(f"model.side_columns must be below the data's {features.shape[1]} feature columns.")
         if model.side_columns:
             last = features[:, -model.side_columns :]
-            side.append(self._standard("side", last.toarray() if sp.issparse(last) else last))
+            side.append(self._standard("side", last if isinstance(last, np.ndarray) else last.toarray()))
             features = features[:, : -model.side_columns]
         if settings.own:
             blocks.append(self._scaled(features))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nodewise.dataset import Labels
 from nodewise.errors import InputError
-from nodewise.graph import Graph, Normalization
+from nodewise.graph import REORDER_FROM, Graph, Normalization
 from nodewise.kernels import threads
 from nodewise.kernels.aggregation import weighted_sum
 from nodewise.kernels.memory import empty
@@ -28,7 +28,19 @@ def diffuse(
     held: np.ndarray | None = None,
 ) -> np.ndarray:
     """Iterate from Z⁰ = `start`. The nodes in `held` keep their rows. `clip` caps every step but the last at 1."""
-    matrix = graph.undirected.normalized(normalization)
+    graph = graph.undirected
+    if graph.num_nodes < REORDER_FROM:
+        return _iterate(graph.normalized(normalization), start, alpha, steps, clip, held)
+    local, order = graph.in_local_order
+    position = np.empty_like(order)
+    position[order] = np.arange(len(order))
+    held = None if held is None else position[held]
+    return _iterate(local.normalized(normalization), start.take(order, 0), alpha, steps, clip, held).take(position, 0)
+
+
+def _iterate(
+    matrix: Graph, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
+) -> np.ndarray:
     indptr, indices, weights = matrix.indptr, matrix.indices, matrix.values * np.float32(alpha)
     current, following, restart = (empty(*start.shape) for _ in range(3))
     current.numpy()[:] = start
@@ -36,24 +48,26 @@ def diffuse(
     if held is not None:
         # A row with no edges and a full restart never changes, and costs nothing.
         restart.numpy()[held] = start[held]
-        free = np.ones(graph.num_nodes, bool)
+        free = np.ones(matrix.num_nodes, bool)
         free[held] = False
         kept = np.repeat(free, np.diff(indptr))
         indptr, indices, weights = np.append(0, np.cumsum(np.diff(indptr) * free)), indices[kept], weights[kept]
         indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
     ranges = threads.even_ranges(*start.shape)
     for step in range(steps):
-        if clip and step:
-            current.clamp_(max=1)
-        threads.run(_copy_rows, ranges, restart.numpy(), following.numpy())
+        threads.run(_begin_step, ranges, restart.numpy(), following.numpy(), current.numpy(), clip and step > 0)
         weighted_sum(indptr, indices, weights[:, None], current, following)
         current, following = following, current
     return current.numpy()
 
 
-def _copy_rows(first: int, last: int, source: np.ndarray, target: np.ndarray) -> None:
+def _begin_step(
+    first: int, last: int, restart: np.ndarray, following: np.ndarray, current: np.ndarray, clip: bool
+) -> None:
     """On the kernel's threads: PyTorch's would go on spinning beside them."""
-    target[first:last] = source[first:last]
+    following[first:last] = restart[first:last]
+    if clip:
+        np.clip(current[first:last], 0, 1, out=current[first:last])
 
 
 def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:

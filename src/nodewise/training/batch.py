@@ -9,10 +9,8 @@ from torch import Tensor
 
 from nodewise import ops
 from nodewise.dataset import Matrix
-from nodewise.graph import Graph
+from nodewise.graph import REORDER_FROM, Graph
 from nodewise.sampling import Sampler, rings
-
-_REORDER_FROM = 20_000  # Fewer nodes fit in the cache in any order.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,7 @@ def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach:
     else:
         groups = rings(graph, targets, sum(hops) * reach.passes)
         sizes = [sum(map(len, groups[: 1 + sum(hops[layer + 1 :])])) for layer in range(len(hops))]
-    if sum(map(len, groups)) >= _REORDER_FROM:
+    if sum(map(len, groups)) >= REORDER_FROM:
         groups = [group[np.argsort(graph.locality[group], kind="stable")] for group in groups]
     return np.concatenate(groups), sizes
 

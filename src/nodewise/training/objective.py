@@ -66,5 +66,5 @@ class Objective:
             loss.backward()
             total += loss.item()
             if point.grad is not None:
-                moved.addcmul_(steps, point.grad.sign())
+                moved = moved.addcmul(steps, point.grad.sign())
         return total

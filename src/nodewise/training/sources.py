@@ -66,7 +66,7 @@ class _Sampled:
 
     def __call__(self) -> Iterator[tuple[Batch, Labels]]:
         shown = self.classifier.choose_shown(len(self.train))
-        columns = self.whole and self.classifier.show(self.whole, self.train[shown]).label_columns
+        columns = self.classifier.show(self.whole, self.train[shown]).label_columns if self.whole else None
         generator, hidden = np.random.default_rng(next_seed()), self.train[~shown]
         count = min(len(hidden), self.settings.batches or math.ceil(len(hidden) / self.settings.batch_size))
         parts = [hidden[rows] for rows in np.array_split(generator.permutation(len(hidden)), count)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class History:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> History:
-        return cls(**saved | {"epochs": [Epoch(**each) for each in saved["epochs"]]})
+        return replace(cls(**saved), epochs=[Epoch(**each) for each in saved["epochs"]])
 
 
 class State:
