@@ -334,3 +334,20 @@ def test_a_users_own_module_trains_saves_and_loads(data, tmp_path):
     assert_same_fit(model, nw.Model.load(tmp_path, module=Own(11)))
     with pytest.raises(nw.InputError, match="module="):
         nw.Model.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop"])
+def test_optimizers_and_warm_up_match_pytorchs(data, name):
+    training = {"optimizer": name.lower(), "weight_decay": 0.1, "warmup": 3, "select": "loss"}
+    module, train = Own(8), data.splits[0].train
+    recipe = nw.Recipe().set({"training": training, "features.scale": "none"})
+    losses = [epoch.train_loss for epoch in nw.fit(data, recipe, module=module, epochs=6).predictor.history.epochs]
+    optimizer = getattr(torch.optim, name)(module.parameters(), weight_decay=0.1)
+    for epoch, found in enumerate(losses, 1):
+        optimizer.param_groups[0]["lr"] = 0.01 * min(1, epoch / 3)
+        logits = module(data.graph, torch.from_numpy(data.features))[train]
+        loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(data.labels[train]))
+        assert found == pytest.approx(loss.item(), rel=1e-4)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()

@@ -1,12 +1,12 @@
 """Estimates the memory that training needs, so that a job that can't fit is refused before it starts."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
-import torch
 
 from nodewise.errors import InputError
-from nodewise.nn import Network, Shape
+from nodewise.nn import Shape
 from nodewise.recipes import Recipe
 from nodewise.training import Inputs
 
@@ -22,15 +22,15 @@ _BYTES_PER_ENTRY = 110  # The graph, and each batch's looped, normalised and tra
 def estimate(recipe: Recipe, shape: Shape, inputs: Inputs, precision: str) -> int:
     """Roughly the peak of the whole process, in bytes."""
     model, graph, features = recipe.model, inputs.graph, inputs.features
-    weights, widths = 0, [shape.classes]
-    if model.kind != "custom":
-        with torch.device("meta"):
-            weights = sum(parameter.numel() for parameter in Network(recipe, shape).parameters())
-        widths = [model.width * model.heads] * (model.layers - (model.output == "graph")) + widths
+    widths = [model.width * model.heads] * (model.layers - (model.output == "graph")) + [shape.classes]
+    sizes = [shape.inputs, *filter(None, [model.encoder]), *widths]
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes)) * (len(graph.directions) + model.skip)
     attentive = model.kind in ("gat", "cs-gnn")
     kept = sum(widths) * (2 if attentive or model.aggregator == "max" else 1.5)
     if model.kind == "cs-gnn":
-        kept += 3 * shape.feature_smoothness**0.5 * (shape.inputs + sum(widths[:-1]))
+        share = shape.feature_smoothness**0.5 * len(graph.directions)
+        kept += 3 * share * sum(sizes[:-2])
+        weights += int(2 * share * sum(size**2 for size in sizes[:-2]))
     # Sampled training keeps little; its peak is then the exact inference, which holds one layer at a time.
     passes = (recipe.consistency.samples if recipe.consistency.weight else 1) * (recipe.sampler.kind == "full")
     by_node = max(passes * kept + max(widths), 3 * max(widths)) * (2 if precision == "bfloat16" else 4)

@@ -53,14 +53,12 @@ def train(
 
 def _train_epoch(state: State, source: Source, objective: Objective) -> float:
     state.network.train()
-    state.set_learning_rate()
     losses = []
     for batch, labels in source():
         losses.append(objective.backward(batch, labels))
         if not math.isfinite(losses[-1]):
             raise divergence("The training loss")
-        state.optimizer.step()
-        state.optimizer.zero_grad()
+        state.optimizer.step(state.learning_rate)
     return sum(losses) / len(losses)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from nodewise.recipes.settings import TrainingSettings
+from nodewise.training.optimizer import Optimizer
 
+_BEST = "best."
 _PLATEAU_FACTOR = 0.75
 _CHECKPOINT_SECONDS = 5
 _CHECKPOINT_SHARE = 0.02  # Of the time, at most.
@@ -47,13 +48,7 @@ class History:
 
 class State:
     def __init__(self, network: nn.Module, settings: TrainingSettings) -> None:
-        optimizers: dict[str, Any] = {
-            "adam": partial(torch.optim.Adam, fused=True),
-            "adamw": partial(torch.optim.AdamW, fused=True),
-            "rmsprop": torch.optim.RMSprop,
-        }
-        build = optimizers[settings.optimizer]
-        self.optimizer = build(network.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay)
+        self.optimizer = Optimizer(network, settings)
         self.network, self.settings, self.history = network, settings, History()
         self.best_weights: dict[str, Tensor] = {}
 
@@ -63,11 +58,11 @@ class State:
         stalled = 0 < settings.patience <= done - max(history.best_epoch, settings.warmup)
         return done >= settings.epochs or stalled or 0 < settings.seconds <= history.seconds
 
-    def set_learning_rate(self) -> None:
-        """Linear warm-up, and a cut after each plateau."""
+    @property
+    def learning_rate(self) -> float:
+        """After linear warm-up, and a cut for each plateau."""
         warmth = min(1, (len(self.history.epochs) + 1) / max(1, self.settings.warmup))
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.settings.learning_rate * warmth * _PLATEAU_FACTOR ** len(self.history.cuts)
+        return self.settings.learning_rate * warmth * _PLATEAU_FACTOR ** len(self.history.cuts)
 
     def record(self, epoch: Epoch) -> None:
         history = self.history
@@ -84,27 +79,20 @@ class State:
         """The validation loss breaks ties in the score."""
         return (epoch.valid_score or 0) if self.settings.select == "metric" else 0, -(epoch.valid_loss or 0)
 
+    def _live(self) -> list[Tensor]:
+        return [*self.network.state_dict().values(), *self.optimizer.tensors]
+
     def tensors(self) -> dict[str, Tensor]:
-        groups = {
-            "weights": self.network.state_dict(),
-            "best": self.best_weights,
-            "random": {"": torch.get_rng_state()},
-        }
-        groups |= {str(index): moments for index, moments in self.optimizer.state_dict()["state"].items()}
-        return {
-            f"{group}/{name}": value.clone() for group, members in groups.items() for name, value in members.items()
-        }
+        live = {str(index): value.clone() for index, value in enumerate(self._live())}
+        return (
+            live | {"random": torch.get_rng_state()} | {_BEST + name: each for name, each in self.best_weights.items()}
+        )
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            group, _, name = key.partition("/")
-            groups.setdefault(group, {})[name] = value
-        self.network.load_state_dict(groups.pop("weights"))
-        self.best_weights = groups.pop("best", {})
-        torch.set_rng_state(groups.pop("random")[""])
-        moments = {int(index): each for index, each in groups.items()}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        for index, value in enumerate(self._live()):
+            value.copy_(tensors[str(index)])
+        torch.set_rng_state(tensors["random"])
+        self.best_weights = {name.removeprefix(_BEST): each for name, each in tensors.items() if name.startswith(_BEST)}
 
 
 class Checkpoint:
