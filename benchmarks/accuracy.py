@@ -32,7 +32,7 @@ FAMILIES = [
 ]
 # A small GAT with the cheap tricks on. Those are turned off in turn, and the others on.
 TRICK_BASE = {
-    "model": {"heads": 2, "width": 32, "layers": 2, "normalized": True},
+    "model": {"heads": 2, "width": 32, "layers": 3, "normalized": True, "residual": True},
     "dropout": {"edge": 0.1, "hidden": 0.5},
     "training": {"learning_rate": 0.01, "warmup": 10, "epochs": 200, "patience": 40},
 }
@@ -84,13 +84,10 @@ def arxiv():
 def families(*names):
     for name in names:
         data = graph(name)
-        runs = 10 if data.graph.num_nodes < SMALL_GRAPH else 3
         for recipe, settings in FAMILIES:
-            row(
-                name,
-                title(recipe, settings),
-                score(nw.evaluate(data, recipe, runs=runs, split="70/10/20", settings=settings)),
-            )
+            slow = data.graph.num_nodes >= SMALL_GRAPH or "model.smoothness_width" in settings
+            result = nw.evaluate(data, recipe, runs=3 if slow else 10, split="70/10/20", settings=settings)
+            row(name, title(recipe, settings), score(result), f"{len(result.runs)} runs")
 
 
 def tricks(*names):
@@ -100,7 +97,8 @@ def tricks(*names):
     }
     vary |= {key: vary.get(key, []) + values for key, values in TRICKS_ADDED.items()}
     for name in names:
-        result = nw.ablate(graph(name), recipe, vary=vary, runs=5, split=None)
+        data = graph(name)
+        result = nw.ablate(data, recipe, vary=vary, runs=5, metric="roc_auc" if len(data.classes) == 2 else "accuracy")
         row(name, "as it is", score(result.base), result.method)
         for variant in result.variants:
             row(name, f"`{variant.name}`", variant.test_difference, variant.verdict)

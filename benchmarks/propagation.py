@@ -38,7 +38,7 @@ def compare(name, ours, peer, forms, repeats):
     seconds = min(timeit.repeat(ours, number=1, repeat=repeats))
     print(f"{name}: nodewise {seconds:.2f} s", flush=True)
     for form, arguments in forms.items():
-        theirs = min(timeit.repeat(partial(peer, **arguments), number=1, repeat=repeats))
+        theirs = min(timeit.repeat(partial(peer, **arguments), number=1, repeat=repeats if form == "CSR" else 1))
         print(f"  PyTorch Geometric, {form}: {theirs:.2f} s ({theirs / seconds:.1f}×)", flush=True)
 
 

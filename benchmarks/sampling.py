@@ -31,7 +31,7 @@ def compare(data, peer_graph, fanout, batch_size):
         return sum(block.num_entries for batch in batches for block in sampler.sample(batch, LAYERS, int(batch[0]))[1])
 
     def theirs():
-        sampled = (peer_sampler.sample_blocks(peer_graph, torch.from_numpy(batch).int())[2] for batch in batches)
+        sampled = (peer_sampler.sample_blocks(peer_graph, torch.from_numpy(batch))[2] for batch in batches)
         return sum(block.num_edges() for blocks in sampled for block in blocks)
 
     edges = ours(), theirs()
@@ -44,7 +44,7 @@ def compare(data, peer_graph, fanout, batch_size):
 
 if __name__ == "__main__":
     data = nw.load(Path(os.environ["NODEWISE_DATA"]) / "ogbn-arxiv")
-    peer_graph = dgl.graph((torch.tensor(data.graph.indices), torch.tensor(data.graph.destinations)))
+    peer_graph = dgl.graph((torch.tensor(data.graph.indices).long(), torch.tensor(data.graph.destinations).long()))
     peer_graph.create_formats_()
     for fanout, batch_size in (10, 1024), (5, 256), (25, 4096):
         compare(data, peer_graph, fanout, batch_size)

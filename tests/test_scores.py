@@ -102,3 +102,27 @@ def test_runs_take_seeds_and_splits_in_turn():
 def test_a_bad_split_is_refused(split):
     with pytest.raises(nw.InputError, match="70/10/20"):
         nw.evaluate(communities(), split=split)
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "average_precision"])
+def test_ranking_metrics_treat_ties_as_scikit_learn_does(metric):
+    generator = np.random.default_rng(0)
+    labels, shares = generator.integers(2, size=(80, 3)), generator.random((80, 3)).round(1)
+    assert metrics.score(metric, labels, shares) == pytest.approx(
+        getattr(sklearn.metrics, f"{metric}_score")(labels, shares)
+    )
+
+
+def test_a_split_by_time_scores_the_newest_and_then_uses_them():
+    table, edges = tables(200)
+    table["seen"] = np.datetime64("2024-01-01") + np.arange(200)
+    model = nw.fit(nw.load(table, edges=edges, label="kind", split="seen"), epochs=2)
+    assert (model.score.nodes, model.score.method) == (40, "the newest by time")
+    assert model.predict()["known_label"].notna().all()
+
+
+def test_marked_test_nodes_stay_unknown_and_unmarked_labels_are_known():
+    table, edges = tables(200)
+    table["part"] = np.repeat(["train", "valid", "test", None], 50)
+    model = nw.fit(nw.load(table, edges=edges, label="kind", split="part"), epochs=2)
+    np.testing.assert_array_equal(model.predict()["known_label"].isna(), table["part"] == "test")

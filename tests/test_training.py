@@ -204,7 +204,7 @@ def test_multilabel_data_gets_a_probability_for_each_label(name):
     model = nw.fit(
         dataset(base.graph, base.features, labels), recipe, epochs=40 if recipe.trains else None, settings=settings
     )
-    assert model.score.metric == "micro_f1"
+    assert model.score.metric == "roc_auc"
     assert model.score.value > 0.75
     table = model.predict()
     np.testing.assert_array_equal(table["prediction"].str.contains("1"), table["p_1"] > 0.5)

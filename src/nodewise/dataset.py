@@ -99,6 +99,11 @@ class Dataset:
         return "degrees" not in self.encoding
 
     @property
+    def reserves_test_labels(self) -> bool:
+        """Whether the data marks nodes as test nodes. A split by time only says how to score."""
+        return bool(self.splits) and "split_by_time" not in self.encoding
+
+    @property
     def labelled(self) -> np.ndarray:
         """The numbers of the nodes that have a label."""
         return np.flatnonzero((self.labels[:, 0] if self.multilabel else self.labels) != UNLABELLED)

@@ -12,7 +12,8 @@ _RESAMPLES = 200
 
 
 def resolve_metric(metric: str, multilabel: bool) -> str:
-    return metric if metric != "auto" else "micro_f1" if multilabel else "accuracy"
+    """Labels in multi-label data are mostly rare, so F1 at 0.5 stays near 0 however well they are ranked."""
+    return metric if metric != "auto" else "roc_auc" if multilabel else "accuracy"
 
 
 def decide(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -29,12 +30,12 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     multilabel = labels.ndim == 2
     if metric == "accuracy" or (metric == "micro_f1" and not multilabel):
         return float((decide(probabilities, multilabel) == labels).reshape(len(labels), -1).all(1).mean())
-    import sklearn.metrics  # It takes a second to import.
-
     if metric in ("macro_f1", "micro_f1"):
+        from sklearn.metrics import f1_score  # It takes a second to import.
+
         predicted = decide(probabilities, multilabel)
-        return float(sklearn.metrics.f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
-    truth = labels if multilabel else labels[:, None] == np.arange(probabilities.shape[1])
+        return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
+    truth = labels == 1 if multilabel else labels[:, None] == np.arange(probabilities.shape[1])
     columns = np.flatnonzero(truth.any(0) & ~truth.all(0))
     if not columns.size:
         raise InputError(
@@ -42,8 +43,23 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
         )
     if not multilabel and probabilities.shape[1] == 2:
         columns = columns[1:]
-    rank = sklearn.metrics.roc_auc_score if metric == "roc_auc" else sklearn.metrics.average_precision_score
+    rank = _roc_auc if metric == "roc_auc" else _average_precision
     return float(np.mean([rank(truth[:, column], probabilities[:, column]) for column in columns]))
+
+
+# These two run for each label in each epoch, where scikit-learn's checks would cost more than the training.
+def _roc_auc(truth: np.ndarray, scores: np.ndarray) -> float:
+    """The share of (positive, negative) pairs in the right order, with ties counting half."""
+    positives, negatives = np.sort(scores[truth]), np.sort(scores[~truth])
+    below, not_above = np.searchsorted(negatives, positives, "left"), np.searchsorted(negatives, positives, "right")
+    return float((below + not_above).mean() / (2 * len(negatives)))
+
+
+def _average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
+    """The mean, over the positives, of the precision among the nodes that score at least as high."""
+    positives = np.sort(scores[truth])
+    found = len(positives) - np.searchsorted(positives, positives)
+    return float((found / (len(scores) - np.searchsorted(np.sort(scores), positives))).mean())
 
 
 def proportion_interval(successes: float, trials: float) -> tuple[float, float]:

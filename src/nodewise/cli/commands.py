@@ -76,7 +76,9 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
             model = api.fit(dataset, split=data.shares, progress=progress, checkpoints=checkpoints, **arguments)
         model.save(out)
     typer.echo(model.score or "Unscored: there are too few labels to test on.")
-    typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}, beside the model.")
+    typer.echo(
+        f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}, beside the model and {output.REPORT_FILE}."
+    )
 
 
 @app.command()

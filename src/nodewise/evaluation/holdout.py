@@ -60,17 +60,19 @@ class Outcome:
 def fit(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     """With the data's own split, test labels stay unknown. Otherwise the final model trains on every label."""
     trainer.warn_of_unused_edges()
-    return _fit_given_split(trainer) if trainer.data.splits and not shares else _fit_all_labels(trainer, shares)
+    return (
+        _fit_given_split(trainer)
+        if trainer.data.reserves_test_labels and not shares
+        else _fit_all_labels(trainer, shares)
+    )
 
 
 def _fit_given_split(trainer: Trainer) -> Outcome:
     data = trainer.data
     split = splits.with_validation(data, data.splits[0], trainer.recipe.training.seed)
-    # A benchmark's spare labels, which are in no part of the split, are not known either.
-    known_nodes = np.union1d(split.train, split.valid)
-    splits.check_classes(data, known_nodes)
-    labels = np.full_like(data.labels, UNLABELLED)
-    labels[known_nodes] = data.labels[known_nodes]
+    splits.check_classes(data, np.union1d(split.train, split.valid))
+    labels = data.labels.copy()
+    labels[split.test] = UNLABELLED
     predictor = trainer.fit(split, "Training")
     fits = [HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
     score = _score(trainer, fits, "the data's test split")
@@ -81,10 +83,7 @@ def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     data, settings = trainer.data, trainer.recipe.training
     labelled = data.labelled
     splits.check_classes(data, labelled)
-    if shares or len(labelled) >= MIN_LABELS_TO_HOLD_OUT:
-        parts = [splits.random_split(data, shares or splits.DEFAULT_SHARES, settings.seed, stratified=True)]
-    else:
-        parts = splits.folds(data, labelled, FOLDS, settings.seed) if len(labelled) >= MIN_LABELS_TO_SCORE else []
+    parts, method = _scoring_splits(data, shares, settings.seed)
     seconds, fits = settings.seconds / (len(parts) + 1), []
     for number, split in enumerate(parts, 1):
         predictor = trainer.fit(split, "Scoring" + f", fold {number} of {FOLDS}" * (len(parts) > 1), seconds=seconds)
@@ -98,8 +97,17 @@ def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     final.recipe = trainer.recipe
     if fits:
         final.history = fits[0].predictor.history
-    score = _score(trainer, fits, f"{FOLDS}-fold cross-validation" if len(parts) > 1 else "a stratified share")
-    return Outcome(final, replace(data, splits=()), fits, score)
+    return Outcome(final, replace(data, splits=()), fits, _score(trainer, fits, method))
+
+
+def _scoring_splits(data: Dataset, shares: splits.Shares | None, seed: int) -> tuple[list[Split], str]:
+    labelled = data.labelled
+    if data.splits and not shares:
+        return [splits.with_validation(data, data.splits[0], seed)], "the newest by time"
+    if shares or len(labelled) >= MIN_LABELS_TO_HOLD_OUT:
+        return [splits.random_split(data, shares or splits.DEFAULT_SHARES, seed, stratified=True)], "a stratified share"
+    folds = splits.folds(data, labelled, FOLDS, seed) if len(labelled) >= MIN_LABELS_TO_SCORE else []
+    return folds, f"{FOLDS}-fold cross-validation"
 
 
 def _score(trainer: Trainer, fits: list[HeldOutFit], method: str) -> Score | None:

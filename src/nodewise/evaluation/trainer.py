@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -53,7 +54,7 @@ class Trainer:
         checkpoint = None
         if self.checkpoints:
             identity = self.data.fingerprint, predictor.recipe.to_toml(), repr(self.module), split.train, split.valid
-            checkpoint = self.checkpoints / f"{fingerprint(*identity)}.safetensors"
+            checkpoint = self.checkpoints / f"{fingerprint(version('nodewise'), *identity)}.safetensors"
         progress = self.progress and partial(self.progress, title)
         predictor.fit(self.data.task(split), Job(self.module, progress, checkpoint, self.memory, choices or {}))
         return predictor

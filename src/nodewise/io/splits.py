@@ -28,6 +28,7 @@ def add_column_split(contents: Contents, table: Table, column: str, stated_type:
     if (marks >= 0).any():
         parts = np.array([*MARKS.values(), -1])[marks]
     else:
+        contents.encoding["split_by_time"] = True
         parts = _by_time(_times(table, column, stated_type), contents.known)
     if (odd := np.flatnonzero((parts < 0) & parse.flags(cells.is_valid()))).size:
         raise InputError(

@@ -23,37 +23,53 @@ def weighted_sum(
     indices: np.ndarray,
     weights: Tensor | np.ndarray,
     x: Tensor,
-    into: Tensor | None = None,
+    base: Tensor | None = None,
+    out: Tensor | None = None,
     shared: bool = False,
 ) -> Tensor:
-    """out[i, h] = Σ weights[e, h] · x[source of e, h] over the edges e of row i; added to `into` if that is given.
+    """out[i, h] = base[i, h] + Σ weights[e, h] · x[source of e, h] over the edges e of row i. `out` may be `base`.
 
     If `shared`, every head reads the whole row of x.
     """
     width = x.shape[1] * (weights.shape[1] if shared else 1)
-    out = empty(len(indptr) - 1, width, dtype=x.dtype) if into is None else into
-    arguments = indptr, indices, reading(weights), reading(x), writing(out), into is not None
+    out = empty(len(indptr) - 1, width, dtype=x.dtype) if out is None else out
+    source = reading(x)
+    arguments = indptr, indices, reading(weights), source, source[:0] if base is None else reading(base), writing(out)
     threads.run(_sum_rows, threads.edge_ranges(indptr, width), *arguments)
     return out
 
 
 @inline
-def _sum_tile(total: Any, job: Any, row: int, head: int, column: int, shift: int, count: int) -> int:
-    indptr, indices, weights, x, out, add = job
-    heads, stride, final = weights.shape[1], x.shape[1], len(indices) - 1
+def _sum_tile(total: Any, more: Any, job: Any, row: int, head: int, column: int, shift: int, count: int) -> int:
+    """Sum one run of a row's columns. `more` is None, or a second vector for widths that are no power of two."""
+    indptr, indices, weights, x, base, out = job
+    heads, stride, final, lanes = weights.shape[1], x.shape[1], len(indices) - 1, v.lanes(total)
+    extra = more
     for edge in range(get(indptr, row), get(indptr, row + 1)):
-        v.prefetch(total, x, get(indices, min(edge + _AHEAD, final)) * stride + column - shift)
-        source = v.load_over(total, x, get(indices, edge) * stride + column - shift)
-        total = v.multiply_add(get(weights, edge * heads + head), source, total)
-    if add:
-        total = v.multiply_add(ONE, v.load_over(total, out, row * out.shape[1] + column), total)
-    v.store(total, out, row * out.shape[1] + column, count)
-    return v.lanes(total)
+        ahead = get(indices, min(edge + _AHEAD, final)) * stride + column - shift
+        weight, source = get(weights, edge * heads + head), get(indices, edge) * stride + column - shift
+        v.prefetch(total, x, ahead)
+        total = v.multiply_add(weight, v.load_over(total, x, source), total)
+        if more is not None:
+            v.prefetch(more, x, ahead + lanes)
+            extra = v.multiply_add(weight, v.load_over(more, x, source + lanes), extra)
+    _finish(total, base, out, row * out.shape[1] + column, count)
+    if more is not None:
+        _finish(extra, base, out, row * out.shape[1] + column + lanes, count - lanes)
+        return lanes + v.lanes(more)
+    return lanes
+
+
+@inline
+def _finish(total: Any, base: Any, out: Any, offset: int, count: int) -> None:
+    if base.size:
+        total = v.multiply_add(ONE, v.load_over(total, base, offset), total)
+    v.store(total, out, offset, count)
 
 
 @kernel
-def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x: Any, out: Any, add: bool) -> None:
-    job = indptr, indices, weights, x, out, add
+def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x: Any, base: Any, out: Any) -> None:
+    job = indptr, indices, weights, x, base, out
     width = out.shape[1] // weights.shape[1]
     for row in range(first, last):
         for head in range(weights.shape[1]):
@@ -61,13 +77,13 @@ def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x:
             shift = column if x.shape[1] == width else 0
             while column < end:
                 if end - column > 40:
-                    column += _sum_tile(v.zeros(64), job, row, head, column, shift, end - column)
+                    column += _sum_tile(v.zeros(64), None, job, row, head, column, shift, end - column)
                 elif end - column > 32:
-                    column += _sum_tile(v.zeros(40), job, row, head, column, shift, end - column)
+                    column += _sum_tile(v.zeros(32), v.zeros(8), job, row, head, column, shift, end - column)
                 elif end - column > 8:
-                    column += _sum_tile(v.zeros(32), job, row, head, column, shift, end - column)
+                    column += _sum_tile(v.zeros(32), None, job, row, head, column, shift, end - column)
                 else:
-                    column += _sum_tile(v.zeros(8), job, row, head, column, shift, end - column)
+                    column += _sum_tile(v.zeros(8), None, job, row, head, column, shift, end - column)
 
 
 def edge_dots(indptr: np.ndarray, indices: np.ndarray, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:

@@ -21,22 +21,27 @@ def _below(key: Any, index: int, limit: int) -> Any:
 def choose_entries(indptr: Any, nodes: Any, offsets: Any, seed: int, taken: Any, entries: Any, factors: Any) -> None:
     """Fill each node's slots with distinct random entries of its row (Floyd's method), and 1 / their chance.
 
-    `taken` is all False, as long as the longest row, and is left so.
+    `taken` is all 0, as long as the longest row, and is left so.
     """
     for index in range(len(nodes)):
         v.prefetch(v.zeros(8), indptr, get(nodes, min(index + _AHEAD, len(nodes) - 1)))
         start, slot = get(indptr, get(nodes, index)), get(offsets, index)
         degree, count = get(indptr, get(nodes, index) + 1) - start, get(offsets, index + 1) - slot
+        factor = np.float32(degree) / np.float32(count)
+        for step in range(count):
+            put(entries, slot + step, start + step)
+            put(factors, slot + step, factor)
+        if count == degree:
+            continue
         key = draw(seed, get(nodes, index))
         for step in range(count):
             last = degree - count + step
-            pick = last if count == degree else _below(key, step, last + 1)
-            pick = last if taken[pick] else pick
-            taken[pick] = True
+            pick = _below(key, step, last + 1)
+            pick += (last - pick) * get(taken, pick)  # No branch: it would be mispredicted.
+            put(taken, pick, 1)
             put(entries, slot + step, start + pick)
-            put(factors, slot + step, np.float32(degree) / np.float32(count))
         for step in range(count):
-            taken[get(entries, slot + step) - start] = False
+            put(taken, get(entries, slot + step) - start, 0)
 
 
 @kernel
@@ -61,6 +66,7 @@ def entries_from(
 def renumber(indices: Any, entries: Any, position: Any, nodes: Any, count: int, out: Any) -> int:
     """Give each entry's source its place in `nodes`, appending those whose `position` is −1. Returns the new count."""
     for slot in range(len(entries)):
+        v.prefetch(v.zeros(8), indices, get(entries, min(slot + 8 * _AHEAD, len(entries) - 1)))
         put(out, slot, get(indices, get(entries, slot)))
     for slot in range(len(entries)):
         source = get(out, slot)

@@ -39,7 +39,7 @@ class Network(nn.Module):
         self.encoder = Linear(inputs, model.encoder) if model.encoder else None
         self.layers, self.transitions = nn.ModuleList(), nn.ModuleList()
         inputs = model.encoder or inputs
-        for _ in range(model.layers - (model.output == "graph")):
+        for _ in range(model.hidden_layers):
             self.layers.append(_layer(recipe, shape, inputs, model.width, model.heads, bias=model.norm == "none"))
             inputs = model.width * model.heads
             self.transitions.append(NormActivateDropout(inputs, model.norm, model.activation, recipe.dropout.hidden))

@@ -47,7 +47,7 @@ class _Aggregate(torch.autograd.Function):
         if into is not None:
             ctx.mark_dirty(into)
         weights = graph.values[:, None] if coefficients is None else coefficients
-        return kernels.weighted_sum(graph.indptr, graph.indices, weights, x, into, shared)
+        return kernels.weighted_sum(graph.indptr, graph.indices, weights, x, into, into, shared)
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -22,7 +22,7 @@ _BYTES_PER_ENTRY = 110  # The graph, and each batch's looped, normalised and tra
 def estimate(recipe: Recipe, shape: Shape, inputs: Inputs, precision: str) -> int:
     """Roughly the peak of the whole process, in bytes."""
     model, graph, features = recipe.model, inputs.graph, inputs.features
-    widths = [model.width * model.heads] * (model.layers - (model.output == "graph")) + [shape.classes]
+    widths = [model.width * model.heads] * model.hidden_layers + [shape.classes]
     sizes = [shape.inputs, *filter(None, [model.encoder]), *widths]
     weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes)) * (len(graph.directions) + model.skip)
     attentive = model.kind in ("gat", "cs-gnn")

@@ -4,7 +4,6 @@ from numbers import Integral, Real
 from typing import get_args
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from nodewise.dataset import Labels
@@ -44,7 +43,7 @@ def _iterate(
     indptr, indices, weights = matrix.indptr, matrix.indices, matrix.values * np.float32(alpha)
     current, following, restart = (empty(*start.shape) for _ in range(3))
     current.numpy()[:] = start
-    torch.mul(current, 1 - alpha, out=restart)
+    np.multiply(start, 1 - alpha, out=restart.numpy())
     if held is not None:
         # A row with no edges and a full restart never changes, and costs nothing.
         restart.numpy()[held] = start[held]
@@ -55,19 +54,16 @@ def _iterate(
         indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
     ranges = threads.even_ranges(*start.shape)
     for step in range(steps):
-        threads.run(_begin_step, ranges, restart.numpy(), following.numpy(), current.numpy(), clip and step > 0)
-        weighted_sum(indptr, indices, weights[:, None], current, following)
+        weighted_sum(indptr, indices, weights[:, None], current, restart, following)
         current, following = following, current
+        if clip and step < steps - 1:
+            threads.run(_clip_rows, ranges, current.numpy())
     return current.numpy()
 
 
-def _begin_step(
-    first: int, last: int, restart: np.ndarray, following: np.ndarray, current: np.ndarray, clip: bool
-) -> None:
+def _clip_rows(first: int, last: int, scores: np.ndarray) -> None:
     """On the kernel's threads: PyTorch's would go on spinning beside them."""
-    following[first:last] = restart[first:last]
-    if clip:
-        np.clip(current[first:last], 0, 1, out=current[first:last])
+    np.clip(scores[first:last], 0, 1, out=scores[first:last])
 
 
 def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:

@@ -62,6 +62,8 @@ class Recipe:
         """Why this recipe has no use for a setting, if it hasn't."""
         if (only := spec.metadata.get("only")) and self.model.kind not in only:
             return f"has no effect on model.kind = {self.model.kind}, only on {', '.join(only)}"
+        if key == "model.residual" and self.model.hidden_layers < 2:
+            return "needs at least two hidden layers"
         switch, idle = tables.DEPENDENCIES.get(key, ("", ()))
         if switch and self.get(switch) in idle:
             return f"has no effect while {switch} = {_spelled(self.get(switch))}"

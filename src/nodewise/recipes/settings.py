@@ -49,6 +49,10 @@ class ModelSettings:
     smoothness_width: bool = setting(True, only=("cs-gnn",))
     side_columns: int = setting(0, only=("cs-gnn",))
 
+    @property
+    def hidden_layers(self) -> int:
+        return self.layers - (self.output == "graph")
+
 
 @dataclass(frozen=True)
 class PropagationSettings:

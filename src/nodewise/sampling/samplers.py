@@ -76,7 +76,7 @@ class NeighborSampler(Sampler):
     def __init__(self, graph: Graph, fanout: int = 10) -> None:
         super().__init__(graph, fanout)
         self._counts = [np.minimum(np.diff(direction.indptr), fanout) for direction in graph.directions]
-        self._taken = np.zeros(max(np.diff(direction.indptr).max(initial=0) for direction in graph.directions), bool)
+        self._taken = np.zeros(max(np.diff(direction.indptr).max(initial=0) for direction in graph.directions), np.int8)
 
     def _choose(self, direction: int, nodes: np.ndarray, generator: np.random.Generator) -> _Choice:
         offsets = np.concatenate([[0], np.cumsum(self._counts[direction][nodes])])
