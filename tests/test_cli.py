@@ -53,7 +53,8 @@ def test_the_written_recipe_trains_the_same_model(cli, data, tmp_path):
         "model",
     }
     cli("fit", *data, "--recipe", tmp_path / "a/recipe.toml", "--out", tmp_path / "b")
-    cli("predict", tmp_path / "b", "--out", tmp_path / "again.csv")
+    for name in "a", "b":
+        cli("predict", tmp_path / name, "--out", tmp_path / "again.csv")
     assert (
         len({(tmp_path / name).read_bytes() for name in ("a/predictions.csv", "b/predictions.csv", "again.csv")}) == 1
     )
@@ -106,6 +107,10 @@ def test_outputs_never_replace_inputs(cli, data, tmp_path):
     assert "didn't write" in cli("fit", *data, "--out", tmp_path, status=2).err
     assert "overwrite an input" in cli("diagnose", *data, "--out", data[0], status=2).err
     assert "overwrite an input" in cli("predict", tmp_path, "--nodes", data[0], "--out", data[0], status=2).err
+    assert "would be lost" in cli("predict", tmp_path, "--out", data[0], status=2).err
+    assert "must end in .csv" in cli("predict", tmp_path, "--out", tmp_path / "new.xlsx", status=2).err
+    assert "must end in .html" in cli("ablate", *data, "--out", tmp_path / "mine.toml", status=2).err
+    assert "didn't write" in cli("fit", *data, "--out", tmp_path / "nope" / "..", status=2).err
     assert "no saved model" in cli("predict", tmp_path, "--out", tmp_path / "new.csv", status=2).err
 
 
@@ -119,5 +124,6 @@ def test_a_killed_fit_leaves_the_earlier_result_and_resumes(cli, data, tmp_path)
             time.sleep(0.05)
         process.send_signal(signal.SIGKILL)
     assert before == ((out / "predictions.csv").read_bytes(), (out / "model/model.safetensors").read_bytes())
+    cli(*long_fit, "--device", "typo", status=2)
     assert "Resuming from the checkpoint" in cli(*long_fit).err
     assert not list(out.glob(".*"))

@@ -64,6 +64,14 @@ def test_a_bipartite_graph_helps():
     assert (found.label_smoothness, found.verdict) == (1, "helps")
 
 
+def test_the_trial_sees_a_clique_of_rare_nodes():
+    clique, others = np.triu_indices(16, 1), np.random.default_rng(0).integers(16, 400, size=(2, 1200))
+    graph = nw.Graph.from_edges(*np.hstack([clique, others]), 400)
+    data = dataset(graph, np.random.default_rng(1).random((400, 4)), (np.arange(400) < 16).astype(int))
+    found = nw.diagnose(data, trial=True, seed=3)
+    assert (found.trial.metric, found.verdict) == ("roc_auc", "helps")
+
+
 def test_the_diagnosis_and_trial_read_training_labels_only():
     data = communities(120)
     found, scrambled = (nw.diagnose(each, trial=True) for each in (data, with_scrambled_test_labels(data)))

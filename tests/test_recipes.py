@@ -52,6 +52,8 @@ def test_a_recipe_round_trips_through_toml(name, tmp_path):
         ({"model.heads": 4}, "no effect on model.kind = gcn"),
         ({"dropout.attention": 0.1}, "no effect on model.kind = gcn"),
         ({"label_input.rate": 0, "label_input.reuse": 1}, "no effect while label_input.rate = 0"),
+        ({"model.layers": 1, "model.width": 9}, "no effect with 0 hidden layers"),
+        ({"model.layers": 2, "model.residual": True}, "no effect with 1 hidden layers"),
         ({"sampler.fanout": 3}, "no effect while sampler.kind"),
         ({"loss.kind": "hinge"}, "one of logistic, loge, savage"),
         ({"dropout.hidden": 1}, "below 1"),
@@ -75,3 +77,9 @@ def test_a_file_may_extend_a_named_recipe(tmp_path):
     (tmp_path / "deep.toml").write_text('extends = "gat"\nmodel.layers = 5')
     recipe = nw.Recipe.load(tmp_path / "deep.toml")
     assert (recipe.name, recipe.model.layers, recipe.model.heads) == ("deep", 5, 4)
+
+
+def test_a_change_resets_what_it_leaves_unusable():
+    plain = nw.Recipe.load("gat").set({"model.kind": "mlp"})
+    assert (plain.model.heads, plain.model.skip, plain.dropout.attention, plain.model.norm) == (1, False, 0, "batch")
+    assert not nw.Recipe.load("label-propagation").set({"propagation.alpha": 0.9}).propagation.tune

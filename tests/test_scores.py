@@ -29,6 +29,7 @@ def test_multilabel_roc_auc_is_the_mean_over_labels_that_have_both_values():
 def test_metrics_agree_with_scikit_learn(classes):
     generator = np.random.default_rng(classes)
     labels, shares = generator.integers(classes, size=200), generator.dirichlet(np.ones(classes), 200)
+    labels[:40] = 0  # Of two classes, the second is then the rarer.
     ranked = shares[:, 1] if classes == 2 else shares
     expected = {
         "accuracy": sklearn.metrics.accuracy_score(labels, shares.argmax(1)),
@@ -126,3 +127,35 @@ def test_marked_test_nodes_stay_unknown_and_unmarked_labels_are_known():
     table["part"] = np.repeat(["train", "valid", "test", None], 50)
     model = nw.fit(nw.load(table, edges=edges, label="kind", split="part"), epochs=2)
     np.testing.assert_array_equal(model.predict()["known_label"].isna(), table["part"] == "test")
+
+
+def test_average_precision_ranks_the_rarer_class():
+    labels, shares = (np.arange(100) >= 5).astype(int), np.full((100, 2), 0.5)
+    assert metrics.score("average_precision", labels, shares) == pytest.approx(0.05)
+    assert metrics.score("average_precision", 1 - labels, shares) == pytest.approx(0.05)
+
+
+def test_a_flawless_score_on_few_nodes_has_a_wide_interval():
+    labels = np.arange(12) % 2
+    low, high = metrics.score_interval("macro_f1", labels, np.eye(2)[labels])
+    assert (round(low, 2), high) == (0.61, pytest.approx(1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("recipe", ["mlp", "label-propagation"])
+def test_a_handful_of_positives_can_still_be_ranked(recipe, seed):
+    data = replace(communities(600), labels=(np.arange(600) < 4).astype(int), classes=("fine", "fraud"), splits=())
+    assert nw.fit(data, recipe, metric="roc_auc", epochs=2, seed=seed).score.nodes == 600
+
+
+def test_evaluate_keeps_a_rare_class_in_every_part():
+    data = replace(communities(), labels=(np.arange(300) < 12).astype(int), classes=(0, 1), splits=())
+    assert len(nw.evaluate(data, "mlp", metric="roc_auc", epochs=1, runs=10).runs) == 10
+
+
+def test_test_nodes_of_one_class_give_an_unscored_model(tmp_path):
+    data = communities(classes=2)
+    data.labels[data.splits[0].test] = 0
+    model = nw.fit(data, metric="roc_auc", epochs=2)
+    model.save(tmp_path)
+    assert model.score is None

@@ -26,7 +26,7 @@ MODELS = {
     "sage-sum": ("sage", {"model.aggregator": "sum"}),
     "sage-max": ("sage", {"model.aggregator": "max"}),
     "gat": ("gat", {"model.normalized": True}),
-    "cs-gnn": ("cs-gnn", {}),
+    "cs-gnn": ("cs-gnn", {"dropout.input": 0.2}),  # The recipe's rate suits thousands of columns, not eight.
     "appnp": ("appnp", {}),
 }
 TRICKS = {
@@ -52,7 +52,9 @@ def quick_fit(data, name, epochs=3, **options):
     recipe = nw.Recipe.load(name)
     if not recipe.trains:
         return nw.fit(data, recipe, **options)
-    return nw.fit(data, recipe, epochs=epochs, settings={"model.width": 8}, **options)
+    return nw.fit(
+        data, recipe, epochs=epochs, settings={"model.width": 8} if recipe.uses("model.width") else {}, **options
+    )
 
 
 def model_score(data, model, epochs=40, **settings):
@@ -305,6 +307,7 @@ def test_a_stopped_fit_resumes_to_the_same_model(data, name, tmp_path, monkeypat
         quick_fit(data, recipe, 4, checkpoints=tmp_path, progress=stop_after_two)
     resumed = quick_fit(data, recipe, 4, checkpoints=tmp_path, progress=stop_after_two)
     assert numbers == [1, 2, 3, 4]
+    assert not list(tmp_path.iterdir())
     assert_same_fit(resumed, quick_fit(data, recipe, 4))
 
 

@@ -1,11 +1,13 @@
 """`fit`, `evaluate` and `ablate`, as Python and the command line both call them."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from torch import nn
 
 from nodewise import report
@@ -47,7 +49,8 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
         **options: `settings` (a dict of dotted keys), `epochs`, `time`, `metric`, `seed`, `precision`, `device`,
             `threads` and `memory`, as on the command line. Also `module`, your own network, which is called as
             `module(graph, x)` and of which a copy is trained; `progress`, a function of a title and an `Epoch`;
-            and `checkpoints`, a folder from which the same call resumes if it was stopped.
+            and `checkpoints`, a folder from which the same call resumes if it was stopped. They are deleted
+            at the end, unless `keep_checkpoints`.
     """
     with _session(data, recipe, **options) as (trainer, _):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
@@ -81,7 +84,8 @@ def ablate(
     """
     with _session(data, recipe, **options) as (trainer, device):
         count, shares = _run_count(data, runs), splits.parse_shares(split)
-        result = ablation.ablate(trainer, vary or {}, count, shares, device, cache_folder() / "ablations")
+        lists = {key: [each] if np.isscalar(each) else each for key, each in (vary or {}).items()}
+        result = ablation.ablate(trainer, lists, count, shares, device, cache_folder() / "ablations")
     return AblationResult(**vars(result))
 
 
@@ -102,6 +106,7 @@ def _session(
     module: nn.Module | None = None,
     progress: Progress | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
+    keep_checkpoints: bool = False,
     device: str = "auto",
     threads: int | None = None,
     memory: float | None = None,
@@ -113,12 +118,16 @@ def _session(
         recipe, module = None, recipe
     if module is not None:
         recipe = Recipe.load(recipe or Recipe().set({"training.patience": 100})).set({"model.kind": "custom"})
+    if unknown := options.keys() - configure.__annotations__:
+        raise TypeError(f"There is no option {min(unknown)!r}. `help(nodewise.fit)` lists them.")
     if memory is not None and not memory > 0:
         raise InputError(f"--memory must be above 0 GiB, not {memory}.")
     folder = None if checkpoints is None else Path(checkpoints)
     trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0)
     with resources.using_threads(threads):
         yield trainer, resources.resolve_device(device)
+    for path in () if keep_checkpoints else trainer.used_checkpoints:
+        path.unlink(missing_ok=True)
 
 
 def configure(
@@ -139,6 +148,13 @@ def configure(
         raise InputError(f"--time must be above 0 seconds, not {time}.")
     given = {"epochs": epochs, "seconds": time, "metric": metric, "seed": seed, "precision": precision}
     training = {key: value for key, value in given.items() if value is not None}
-    if epochs is not None:
+    chosen = Recipe.load(recipe or DEFAULT_RECIPE).set(settings or {})
+    if not chosen.trains:
+        if epochs or time or precision == "bfloat16":
+            logging.getLogger("nodewise").warning(
+                f"{chosen.name} trains nothing, so it takes no epochs, time or precision."
+            )
+        training = {key: value for key, value in training.items() if chosen.uses(f"training.{key}")}
+    elif epochs is not None:
         training["patience"] = 0
-    return Recipe.load(recipe or DEFAULT_RECIPE).set(settings or {}).set({"training": training})
+    return chosen.set({"training": training})

@@ -43,6 +43,13 @@ class Labels:
     def multilabel(self) -> bool:
         return self.values.ndim == 2
 
+    def among(self, nodes: np.ndarray) -> Labels:
+        """The labels of those of the distinct `nodes` that have one, numbered by their place in `nodes`."""
+        position = np.full(max(nodes.max(initial=0), self.nodes.max(initial=0)) + 1, -1)
+        position[nodes] = np.arange(len(nodes))
+        places = position[self.nodes]
+        return Labels(places[places >= 0], self.values[places >= 0])
+
     def indicators(self, num_classes: int) -> np.ndarray:
         """The labels as float32 0/1 rows of shape (k, classes)."""
         return (self.values if self.multilabel else self.values[:, None] == np.arange(num_classes)).astype(np.float32)

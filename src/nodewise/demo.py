@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nodewise.errors import InputError
-from nodewise.pipeline import output
+from nodewise.pipeline import destinations, output
 
 LABEL = "segment"
 
@@ -33,7 +33,7 @@ def write(folder: Path) -> tuple[Path, Path]:
         "payments.csv": _payments(generator, segments, customers["customer_id"].to_numpy()),
     }
     contents = {name: table.to_csv(index=False, lineterminator="\n").encode() for name, table in tables.items()}
-    output.check_folder(folder, marker="customers.csv")
+    destinations.check_folder(folder, marker="customers.csv")
     for name, content in contents.items():
         if (folder / name).exists() and (folder / name).read_bytes() != content:
             raise InputError(f"{folder / name} is not the demo's own file, and would be lost. Choose another --out.")

@@ -24,7 +24,7 @@ def decide(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
 def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     """Multi-label accuracy is the share of nodes with every label right.
 
-    `roc_auc` and `average_precision` rank the second of two classes. With more classes, or with multi-label data,
+    `roc_auc` and `average_precision` rank the rarer of two classes. With more classes, or with multi-label data,
     they are the mean over the columns that have both positive and negative nodes.
     """
     multilabel = labels.ndim == 2
@@ -35,16 +35,30 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
 
         predicted = decide(probabilities, multilabel)
         return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
-    truth = labels == 1 if multilabel else labels[:, None] == np.arange(probabilities.shape[1])
-    columns = np.flatnonzero(truth.any(0) & ~truth.all(0))
+    truth, columns = _rankable_columns(labels, probabilities.shape[1])
     if not columns.size:
         raise InputError(
             f"{metric} needs held-out nodes of at least two classes. Label more, or use --metric accuracy."
         )
     if not multilabel and probabilities.shape[1] == 2:
-        columns = columns[1:]
+        columns = columns[[rarer_class(labels)]]
     rank = _roc_auc if metric == "roc_auc" else _average_precision
     return float(np.mean([rank(truth[:, column], probabilities[:, column]) for column in columns]))
+
+
+def rarer_class(labels: np.ndarray) -> int:
+    """Of two classes; the second in a tie."""
+    return int(labels.mean() <= 0.5)
+
+
+def _rankable_columns(labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    truth = labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    return truth, np.flatnonzero(truth.any(0) & ~truth.all(0))
+
+
+def can_score(metric: str, labels: np.ndarray) -> bool:
+    """Ranking takes nodes that differ in their labels, which a small held-out set may lack."""
+    return bool(len(labels)) and (metric not in ("roc_auc", "average_precision") or bool((labels != labels[0]).any()))
 
 
 # These two run for each label in each epoch, where scikit-learn's checks would cost more than the training.
@@ -74,14 +88,21 @@ def score_interval(metric: str, labels: np.ndarray, probabilities: np.ndarray) -
     count = len(labels)
     if metric == "accuracy" or (metric == "micro_f1" and labels.ndim == 1):
         return proportion_interval(score(metric, labels, probabilities) * count, count)
-    return bootstrap_interval(lambda rows: score(metric, labels[rows], probabilities[rows]), labels)
+    low, high = bootstrap_interval(lambda rows: score(metric, labels[rows], probabilities[rows]), labels)
+    # Resampling a flawless result finds no spread at all, so the rarest class's count sets the width instead.
+    rarest = np.unique(_strata(labels), return_counts=True)[1].min()
+    return (low, high) if low < high else proportion_interval(low * rarest, rarest)
+
+
+def _strata(labels: np.ndarray) -> np.ndarray:
+    """Multi-label nodes are grouped by their most evenly split label, so that every resample can be ranked."""
+    return labels if labels.ndim == 1 else labels[:, labels.std(0).argmax()]
 
 
 def bootstrap_interval(figure: Callable[[np.ndarray], float], labels: np.ndarray) -> tuple[float, float]:
     """The 95% interval of a figure of some rows, which are resampled within each class."""
     generator = np.random.default_rng(0)
-    # Multi-label nodes are grouped by their most evenly split label, so that every resample can be ranked.
-    strata = labels if labels.ndim == 1 else labels[:, labels.std(0).argmax()]
+    strata = _strata(labels)
     groups = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     draws = (np.concatenate([generator.choice(group, len(group)) for group in groups]) for _ in range(_RESAMPLES))
     low, high = np.quantile([figure(rows) for rows in draws], [0.025, 0.975])

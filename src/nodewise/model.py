@@ -16,7 +16,7 @@ from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation.breakdown import Breakdown
 from nodewise.evaluation.holdout import Score
-from nodewise.pipeline import changes, output, store
+from nodewise.pipeline import changes, destinations, output, store
 from nodewise.pipeline.predictor import Predictor
 from nodewise.pipeline.table import prediction_table
 from nodewise.recipes import Recipe
@@ -94,7 +94,7 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its recipe, predictions and report to a folder that is new, empty or an earlier result."""
-        output.check_folder(Path(folder))
+        destinations.check_folder(Path(folder))
         extras = {
             "score": self.score and asdict(self.score),
             "breakdown": self.breakdown and asdict(self.breakdown),

@@ -18,5 +18,5 @@ def main() -> None:
         terminal.say(f"Error: {error}", style="red")
         sys.exit(2)
     except (OSError, MemoryError) as error:
-        terminal.say(f"Error: {error or 'out of memory'}", style="red")
+        terminal.say(f"Error: {str(error) or 'out of memory'}", style="red")
         sys.exit(1)

@@ -12,9 +12,12 @@ import typer
 
 from nodewise.cli import terminal
 from nodewise.cli.options import DataOptions, RecipeOptions, parse_variations, with_shared_options
+from nodewise.errors import InputError
 from nodewise.recipes import DEFAULT_RECIPE, Recipe, recipe_names
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+_CHANGE_COLUMNS = ["id", "before", "after"]
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Runs = Annotated[int | None, typer.Option(metavar="N", help="By default, one for each split and at least 5.")]
@@ -66,19 +69,25 @@ def fit(
 
 def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     from nodewise import api
-    from nodewise.pipeline import output
+    from nodewise.pipeline import destinations, output
 
-    output.check_folder(out)
-    output.check_file(out / output.PREDICTIONS_FILE, data.files)
+    destinations.check_folder(out)
+    destinations.check_file(out / output.PREDICTIONS_FILE, destinations.TABLE_ENDINGS, data.files)
     arguments, dataset = recipe.arguments(), data.load()
     with output.resumable(out) as checkpoints:
         with terminal.progress_bar() as progress:
-            model = api.fit(dataset, split=data.shares, progress=progress, checkpoints=checkpoints, **arguments)
+            model = api.fit(
+                dataset,
+                split=data.shares,
+                progress=progress,
+                checkpoints=checkpoints,
+                keep_checkpoints=True,
+                **arguments,
+            )
         model.save(out)
     typer.echo(model.score or "Unscored: there are too few labels to test on.")
-    typer.echo(
-        f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}, beside the model and {output.REPORT_FILE}."
-    )
+    typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}.")
+    typer.echo(f"The report is {out / output.REPORT_FILE}.")
 
 
 @app.command()
@@ -94,15 +103,18 @@ def predict(
     import pandas as pd
 
     from nodewise.model import Model
-    from nodewise.pipeline import output
+    from nodewise.pipeline import destinations, output
 
-    for path in filter(None, (out, changes)):
-        output.check_file(path, [nodes, edges, features, model / output.MODEL_FILE, model / output.RECIPE_FILE])
+    destinations.check_table(out, ["id", "prediction", "confidence"], [nodes, edges, features])
+    if changes and changes.resolve() == out.resolve():
+        raise InputError("--changes and --out name the same file. Give them one each.")
+    if changes:
+        destinations.check_table(changes, _CHANGE_COLUMNS, [nodes, edges, features])
     table = Model.load(model).predict(nodes, edges, features)
-    changed = pd.DataFrame(table.attrs.pop("changed", []), columns=["id", "before", "after"])
+    changed = pd.DataFrame(table.attrs.pop("changed", []), columns=_CHANGE_COLUMNS)
     for target, rows in (changes, changed), (out, table):
         if target:
-            output.write_files(target.parent, {target.name: partial(output.write_table, rows)})
+            output.write_file(target, partial(output.write_table, rows))
     typer.echo(f"Wrote {len(table):,} predictions to {out}.")
 
 
@@ -167,10 +179,10 @@ def diagnose(
 
 
 def _check_report(out: Path | None, data: DataOptions) -> None:
-    from nodewise.pipeline import output
+    from nodewise.pipeline import destinations
 
     if out:
-        output.check_file(out, data.files)
+        destinations.check_file(out, destinations.REPORT_ENDINGS, data.files)
 
 
 def _present(result: Any, as_json: bool, out: Path | None = None) -> None:

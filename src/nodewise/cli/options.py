@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import inspect
+import os
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
@@ -78,6 +79,10 @@ class RecipeOptions:
     precision: Annotated[str | None, _recipe("auto, float32 or bfloat16.", "NAME")] = None
     threads: Annotated[int | None, _recipe("The most threads to use; every core by default.", "N")] = None
     memory: Annotated[float | None, _recipe("Refuse a job that would need more than this.", "GIB")] = None
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads > 0:  # Reading and writing obey this, as their libraries load.
+            os.environ["OMP_NUM_THREADS"] = str(self.threads)
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `fit` and `evaluate`. A bad recipe is refused here, before any data is read."""

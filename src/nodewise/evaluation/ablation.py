@@ -61,6 +61,8 @@ class Variant:
 
     @property
     def verdict(self) -> str:
+        if self.test_difference.low is None:
+            return "one run can't tell"
         return {1: "better", 0: "no clear difference", -1: "worse"}[self.test_difference.sign]
 
     def to_dict(self) -> dict[str, Any]:
@@ -80,6 +82,8 @@ class Ablation:
 
     @property
     def method(self) -> str:
+        if len(self.base.runs) == 1:
+            return "Differences are in points. Intervals need --runs 2 or more."
         paired = "splits, widened because the splits overlap" if self.resplit else "seeds on one split"
         return f"Differences are in points, with 95% intervals over {len(self.base.runs)} paired {paired}."
 
@@ -141,7 +145,7 @@ class _Journal:
         self.done: dict[Path, protocol.Run] = {}
 
     def runs(self, recipe: Recipe, title: str, count: int) -> list[protocol.Run]:
-        context = self.trainer.data.fingerprint, self.shares, repr(self.trainer.module), protocol.versions()
+        context = self.trainer.identity, self.shares, protocol.versions()
         paths = [self.folder / f"{fingerprint(*context, recipe.to_toml(), index)}.json" for index in range(count)]
         if saved := [path for path in paths if path not in self.done and path.exists()]:
             logging.getLogger("nodewise").info(f"{title}: resuming, with {len(saved)} of {count} runs done.")
@@ -155,7 +159,7 @@ class _Journal:
     def _keep(self, path: Path, run: protocol.Run) -> None:
         self.done[path] = run
         try:
-            output.write_files(self.folder, {path.name: lambda file: file.write_text(json.dumps(asdict(run)))})
+            output.write_file(path, lambda file: file.write_text(json.dumps(asdict(run))))
         except OSError as error:
             logging.getLogger("nodewise").warning(f"This run can't be kept for resuming: {error}")
 

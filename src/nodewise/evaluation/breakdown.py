@@ -107,8 +107,8 @@ class Breakdown:
 
 
 def break_down(data: Dataset, outcome: Outcome) -> Breakdown | None:
-    """Pools the outcome's held-out fits; None if it has none. `data` must hold their test labels."""
-    if not (fits := outcome.fits):
+    """Pools the outcome's held-out fits; None if it is unscored. `data` must hold their test labels."""
+    if not (fits := outcome.fits) or outcome.score is None:
         return None
     graph, nodes = data.graph.undirected, np.concatenate([fit.split.test for fit in fits])
     decisions = np.concatenate([metrics.decide(fit.probabilities, data.multilabel) for fit in fits])

@@ -14,6 +14,7 @@ from nodewise.pipeline.predictor import Predictor
 
 MIN_LABELS_TO_SCORE = 10
 MIN_LABELS_TO_HOLD_OUT = 500  # With fewer, a test share of 15% gives an interval wider than ±10 points.
+MIN_MINORITY_TO_HOLD_OUT = 100  # Labels outside the commonest class.
 FOLDS = 5
 _UNSCORED_EPOCHS = 200
 
@@ -104,24 +105,27 @@ def _scoring_splits(data: Dataset, shares: splits.Shares | None, seed: int) -> t
     labelled = data.labelled
     if data.splits and not shares:
         return [splits.with_validation(data, data.splits[0], seed)], "the newest by time"
-    if shares or len(labelled) >= MIN_LABELS_TO_HOLD_OUT:
+    minority = len(labelled) - (0 if data.multilabel else np.bincount(data.labels[labelled]).max())
+    if shares or (len(labelled) >= MIN_LABELS_TO_HOLD_OUT and minority >= MIN_MINORITY_TO_HOLD_OUT):
         return [splits.random_split(data, shares or splits.DEFAULT_SHARES, seed, stratified=True)], "a stratified share"
     folds = splits.folds(data, labelled, FOLDS, seed) if len(labelled) >= MIN_LABELS_TO_SCORE else []
     return folds, f"{FOLDS}-fold cross-validation"
 
 
 def _score(trainer: Trainer, fits: list[HeldOutFit], method: str) -> Score | None:
-    if not fits:
+    data, metric = trainer.data, trainer.metric
+    labels = data.labels[np.concatenate([each.split.test for each in fits])] if fits else data.labels[:0]
+    if not metrics.can_score(metric, labels):
         logging.getLogger("nodewise").warning(
             "This model is unscored: there are too few labels to test it on, so its predictions may be poor. "
-            f"A score takes {MIN_LABELS_TO_SCORE} labelled nodes, or a split with test nodes."
+            f"A score takes {MIN_LABELS_TO_SCORE} labelled nodes or a split with test nodes; a ranking, two classes."
         )
         return None
-    data, metric = trainer.data, trainer.metric
-    labels = np.concatenate([data.labels[each.split.test] for each in fits])
     probabilities = np.concatenate([each.probabilities for each in fits])
     trained_on = np.unique(np.concatenate([each.split.train for each in fits]))
     shares = data.labels_of(trained_on).indicators(len(data.classes)).mean(0)
     baseline = metrics.score(metric, labels, np.broadcast_to(shares, probabilities.shape))
     interval = metrics.score_interval(metric, labels, probabilities)
+    if metric == "average_precision" and not data.multilabel and len(data.classes) == 2:
+        method += f"; it ranks the rarer class, '{data.classes[metrics.rarer_class(labels)]}'"
     return Score(metric, metrics.score(metric, labels, probabilities), *interval, baseline, len(labels), method)

@@ -76,8 +76,16 @@ def check(trainer: Trainer, count: int, shares: splits.Shares | None) -> None:
     if count < 1:
         raise InputError(f"--runs must be at least 1, not {count}.")
     trainer.warn_of_unused_edges()
-    _, split = split_of_run(trainer.data, shares, 0, trainer.recipe.training.seed)
-    splits.check_classes(trainer.data, np.concatenate([split.train, split.valid]))
+    data, seed = trainer.data, trainer.recipe.training.seed
+    parts = [split_of_run(data, shares, index, seed + index)[1] for index in range(count)]
+    splits.check_classes(data, np.concatenate([parts[0].train, parts[0].valid]))
+    if not all(
+        metrics.can_score(trainer.metric, data.labels[nodes]) for each in parts for nodes in (each.valid, each.test)
+    ):
+        raise InputError(
+            f"{trainer.metric} needs validation and test nodes of at least two classes, and a split has only one. "
+            "Hold out more (--split 50/25/25), label more of the rare class, or use --metric accuracy."
+        )
 
 
 def run(trainer: Trainer, shares: splits.Shares | None, index: int, title: str) -> Run:
@@ -105,7 +113,10 @@ def versions() -> dict[str, str]:
 def split_of_run(data: Dataset, shares: splits.Shares | None, index: int, seed: int) -> tuple[int, Split]:
     """The data's own splits in turn or, with `shares` or without any, a fresh random one."""
     if shares or not data.splits:
-        return index, splits.random_split(data, shares or splits.DEFAULT_SHARES, seed)
+        split = splits.random_split(data, shares or splits.DEFAULT_SHARES, seed)
+        if not all(metrics.can_score("roc_auc", data.labels[nodes]) for nodes in vars(split).values()):
+            split = splits.random_split(data, shares or splits.DEFAULT_SHARES, seed, stratified=True)
+        return index, split
     number = index % len(data.splits)
     split = splits.with_validation(data, data.splits[number], seed)
     if not (len(split.train) and len(split.valid) and len(split.test)):

@@ -12,17 +12,15 @@ import torch
 
 from nodewise import diagnostics, metrics, ops
 from nodewise.dataset import UNLABELLED, Dataset, Split
-from nodewise.evaluation.trainer import Progress, Trainer
+from nodewise.evaluation.trainer import Progress, Trainer, quick_recipe
 from nodewise.graph import Graph
 from nodewise.pipeline import memory
-from nodewise.recipes import Recipe
 
 FAMILIES = {"topology only": "label-propagation", "features only": "mlp", "GNN": "gcn"}
 CAUTION = "The sweeps are an experiment that reads every label, test labels too. Don't choose a model by them."
 
 _ROUNDS = (0, 1, 4, 16, 64, 256)
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
-_QUICK = {"model.width": 64, "training.epochs": 200, "training.patience": 50}
 _DENSE_COPIES = 8
 
 
@@ -51,8 +49,7 @@ def run_sweep(data: Dataset, split: Split, seed: int, progress: Progress | None)
     def scores(altered: Dataset, title: str) -> dict[str, float]:
         results = {}
         for family, name in FAMILIES.items():
-            recipe = Recipe.load(name)
-            trainer = Trainer(altered, recipe.set(_QUICK if recipe.trains else {}), progress=progress)
+            trainer = Trainer(altered, quick_recipe(name), progress=progress)
             fitted = trainer.fit(split, f"Sweep, {title}, {family}", seed=seed)
             results[family] = metrics.score(metric, data.labels[split.test], trainer.predict(fitted, split, split.test))
         return results

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -30,10 +30,17 @@ class Trainer:
     checkpoints: Path | None = None
     """A folder from which stopped fits resume."""
     memory: float = 0
+    used_checkpoints: list[Path] = field(default_factory=list)
 
     @property
     def metric(self) -> str:
         return metrics.resolve_metric(self.recipe.training.metric, self.data.multilabel)
+
+    @property
+    def identity(self) -> str:
+        """A hash of what a fit depends on beside its recipe and split."""
+        weights = [] if self.module is None else [each.float().numpy() for each in self.module.state_dict().values()]
+        return fingerprint(version("nodewise"), self.data.fingerprint, repr(self.module), *weights)
 
     def warn_of_unused_edges(self) -> None:
         graph, model, features = self.data.graph, self.recipe.model, self.recipe.features
@@ -53,8 +60,8 @@ class Trainer:
         predictor = make_predictor(self.recipe.set({"training": training}))
         checkpoint = None
         if self.checkpoints:
-            identity = self.data.fingerprint, predictor.recipe.to_toml(), repr(self.module), split.train, split.valid
-            checkpoint = self.checkpoints / f"{fingerprint(version('nodewise'), *identity)}.safetensors"
+            key = fingerprint(self.identity, predictor.recipe.to_toml(), split.train, split.valid)
+            self.used_checkpoints.append(checkpoint := self.checkpoints / f"{key}.safetensors")
         progress = self.progress and partial(self.progress, title)
         predictor.fit(self.data.task(split), Job(self.module, progress, checkpoint, self.memory, choices or {}))
         return predictor
@@ -62,3 +69,9 @@ class Trainer:
     def predict(self, predictor: Predictor, split: Split, nodes: np.ndarray) -> np.ndarray:
         """Probabilities for held-out nodes, from the split's training labels alone."""
         return predictor.probabilities(self.data.graph, self.data.features, self.data.labels_of(split.train), nodes)
+
+
+def quick_recipe(name: str) -> Recipe:
+    """A named recipe, made small for the experiments of a diagnosis."""
+    recipe = Recipe.load(name)
+    return recipe.set({"model.width": 64, "training.epochs": 200, "training.patience": 50}) if recipe.trains else recipe

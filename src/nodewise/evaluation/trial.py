@@ -10,9 +10,8 @@ from nodewise.dataset import Dataset, Split
 from nodewise.errors import InputError
 from nodewise.evaluation import splits
 from nodewise.evaluation.comparison import Difference, over_nodes
-from nodewise.evaluation.trainer import Progress, Trainer
+from nodewise.evaluation.trainer import Progress, Trainer, quick_recipe
 from nodewise.graph import Graph
-from nodewise.recipes import Recipe
 
 Verdict = Literal["helps", "no_gain", "unclear"]
 
@@ -22,7 +21,7 @@ MIN_LABELS = 20
 _FOLDS = 5
 _ENOUGH_TEST_NODES = 3000  # More folds than this takes add time, and little certainty.
 _NEGLIGIBLE, _SMALL = 0.005, 0.02
-_QUICK = {"model.width": 64, "training.epochs": 200, "training.patience": 40}
+_BALANCED = 10
 
 
 @dataclass(frozen=True)
@@ -64,14 +63,14 @@ def run_trial(data: Dataset, nodes: np.ndarray, seed: int, progress: Progress | 
     splits.check_classes(data, nodes)
     folds = splits.folds(data, nodes, _FOLDS, seed)
     folds = folds[: -(-_ENOUGH_TEST_NODES // len(folds[0].test))]
-    metric = "roc_auc" if _can_rank(data, folds) else metrics.resolve_metric("auto", data.multilabel)
+    metric = _metric(data, nodes)
     shared = {"training.metric": metric, "training.seed": seed}
-    graph_model = Recipe.load("sage").set(_QUICK | shared)
+    graph_model = quick_recipe("sage").set(shared)
     # Degree features come from the graph, so the contenders without it don't get them.
     own = data if data.has_features else replace(data, features=np.ones((data.graph.num_nodes, 1), np.float32))
     contenders = {
-        FEATURES: (own, Recipe.load("mlp").set(_QUICK | shared)),
-        TOPOLOGY: (data, Recipe.load("label-propagation").set(shared)),
+        FEATURES: (own, quick_recipe("mlp").set(shared)),
+        TOPOLOGY: (data, quick_recipe("label-propagation").set(shared)),
         GRAPH: (data, graph_model),
         CONTROL: (replace(own, graph=rewired(data.graph, seed)), graph_model),
     }
@@ -82,9 +81,12 @@ def run_trial(data: Dataset, nodes: np.ndarray, seed: int, progress: Progress | 
     return Trial(metric, scores, gain, over_control, len(labels), len(folds))
 
 
-def _can_rank(data: Dataset, folds: list[Split]) -> bool:
-    """With two classes, accuracy hides what is learned about the rarer one, so ROC-AUC is used where it can be."""
-    return not data.multilabel and len(data.classes) == 2 and all(np.ptp(data.labels[fold.valid]) for fold in folds)
+def _metric(data: Dataset, nodes: np.ndarray) -> str:
+    """Accuracy hides what is learned about a rare class, so it serves only for several classes of similar size."""
+    if data.multilabel:
+        return "roc_auc"
+    counts = np.unique(data.labels[nodes], return_counts=True)[1]
+    return "accuracy" if len(counts) > 2 and counts.max() <= _BALANCED * counts.min() else "roc_auc"
 
 
 def _out_of_fold(trainer: Trainer, folds: list[Split], name: str) -> np.ndarray:

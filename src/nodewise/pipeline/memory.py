@@ -5,10 +5,11 @@ from pathlib import Path
 
 import psutil
 
+from nodewise.dataset import Matrix
 from nodewise.errors import InputError
+from nodewise.graph import Graph
 from nodewise.nn import Shape
 from nodewise.recipes import Recipe
-from nodewise.training import Inputs
 
 GIB = 2**30
 
@@ -19,27 +20,32 @@ _COPIES_OF_FEATURES = 5  # The data's, the two batches', and one after dropout a
 _BYTES_PER_ENTRY = 110  # The graph, and each batch's looped, normalised and transposed forms.
 
 
-def estimate(recipe: Recipe, shape: Shape, inputs: Inputs, precision: str) -> int:
+def graph_bytes(graph: Graph) -> int:
+    """What any job on this graph takes, with the libraries."""
+    return _LIBRARIES + graph.num_entries * (1 + graph.directed) * _BYTES_PER_ENTRY
+
+
+def estimate(recipe: Recipe, shape: Shape, graph: Graph, features: Matrix, precision: str) -> int:
     """Roughly the peak of the whole process, in bytes."""
-    model, graph, features = recipe.model, inputs.graph, inputs.features
+    model = recipe.model
     widths = [model.width * model.heads] * model.hidden_layers + [shape.classes]
     sizes = [shape.inputs, *filter(None, [model.encoder]), *widths]
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes)) * (len(graph.directions) + model.skip)
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes)) * ((1 + graph.directed) + model.skip)
     attentive = model.kind in ("gat", "cs-gnn")
     kept = sum(widths) * (2 if attentive or model.aggregator == "max" else 1.5)
     if model.kind == "cs-gnn":
-        share = shape.feature_smoothness**0.5 * len(graph.directions)
+        share = shape.feature_smoothness**0.5 * (1 + graph.directed)
         kept += 3 * share * sum(sizes[:-2])
         weights += int(2 * share * sum(size**2 for size in sizes[:-2]))
     # Sampled training keeps little; its peak is then the exact inference, which holds one layer at a time.
     passes = (recipe.consistency.samples if recipe.consistency.weight else 1) * (recipe.sampler.kind == "full")
     by_node = max(passes * kept + max(widths), 3 * max(widths)) * (2 if precision == "bfloat16" else 4)
     by_node += 4 * shape.classes * (8 if recipe.label_input.rate else 3)
-    by_entry = _BYTES_PER_ENTRY + 16 * shape.edge_inputs
+    by_entry = 16 * shape.edge_inputs
     by_entry += attentive * max(passes * model.layers, 1) * 4 * (3 * model.heads + model.edge_width + shape.edge_inputs)
     stored = getattr(features, "nnz", 0) * 16 or features.size * 4
-    graph_bytes = graph.num_nodes * by_node + graph.num_entries * len(graph.directions) * by_entry
-    return int(_LIBRARIES + 4 * _COPIES_OF_WEIGHTS * weights + _COPIES_OF_FEATURES * stored + graph_bytes)
+    working = graph.num_nodes * by_node + graph.num_entries * (1 + graph.directed) * by_entry
+    return int(graph_bytes(graph) + 4 * _COPIES_OF_WEIGHTS * weights + _COPIES_OF_FEATURES * stored + working)
 
 
 def check(needed: int, limit_gib: float) -> None:

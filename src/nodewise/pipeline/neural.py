@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import logging
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from nodewise import diagnostics, metrics, propagation, training
+from nodewise import diagnostics, propagation, training
 from nodewise.dataset import Labels, Matrix, Task
 from nodewise.errors import InputError
 from nodewise.graph import Graph
@@ -19,6 +19,7 @@ from nodewise.nn import Network, Shape
 from nodewise.pipeline import memory, resources
 from nodewise.pipeline.predictor import Job, Predictor
 from nodewise.pipeline.preparation import Preparation
+from nodewise.sampling import rings
 
 _WEIGHTS, _PREPARATION = "weights.", "preparation."
 _TOPOLOGY_HOPS = 2
@@ -28,9 +29,12 @@ class NeuralPredictor(Predictor):
     def fit(self, task: Task, job: Job) -> None:
         recipe = self.recipe
         self.precision, self.preparation = resources.resolve_precision(recipe, task.graph), Preparation(recipe)
+        # A first estimate, so that a hopeless job doesn't wait for its features.
+        least = Shape(task.features.shape[1] * recipe.features.own, task.num_classes, feature_smoothness=0)
+        memory.check(memory.estimate(recipe, least, task.graph, task.features, self.precision), job.memory)
         inputs = self.preparation.inputs(task.graph, task.features)
         self.shape = self._measure(inputs, task)
-        memory.check(memory.estimate(recipe, self.shape, inputs, self.precision), job.memory)
+        memory.check(memory.estimate(recipe, self.shape, task.graph, inputs.features, self.precision), job.memory)
         with (
             torch.random.fork_rng([]),
             resources.using_threads(resources.useful_threads(recipe, self.shape, task.graph)),
@@ -41,7 +45,7 @@ class NeuralPredictor(Predictor):
         self.choices = job.choices
         if recipe.correct_and_smooth.enabled and len(task.valid):
             base = self._base_probabilities(inputs, task.train, np.arange(task.graph.num_nodes))
-            metric = metrics.resolve_metric(recipe.training.metric, task.train.multilabel)
+            metric = self.tuning_metric(task)
             self.choices = asdict(propagation.tune_correct_and_smooth(task.graph, base, task.train, task.valid, metric))
         elif recipe.correct_and_smooth.enabled and not self.choices:
             logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")
@@ -75,13 +79,20 @@ class NeuralPredictor(Predictor):
 
     @property
     def reach(self) -> int | None:
-        network = self.classifier.network
-        if self.choices or not isinstance(network, Network):
+        if self.choices or not isinstance(self.classifier.network, Network):
             return None
-        return sum(network.hops) * (1 + self.recipe.label_input.reuse) + _TOPOLOGY_HOPS * self.recipe.features.topology
+        return self._network_reach + _TOPOLOGY_HOPS * self.recipe.features.topology
+
+    @property
+    def _network_reach(self) -> int:
+        return sum(cast(Network, self.classifier.network).hops) * (1 + self.recipe.label_input.reuse)
 
     def probabilities(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
-        """Without Correct & Smooth, the network runs on the nodes' neighbourhood alone."""
+        """Where the reach is known, only the nodes' neighbourhood is prepared and computed."""
+        if self.reach is not None and len(nodes) < graph.num_nodes // 2:
+            near = np.concatenate(rings(graph, nodes, self._network_reach))
+            inputs = self.preparation.inputs(graph, features, near)
+            return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
         inputs = self.preparation.inputs(graph, features)
         if not self.choices:
             return self._base_probabilities(inputs, known, nodes)

@@ -13,8 +13,11 @@ from torch import nn
 from nodewise import metrics, propagation
 from nodewise.dataset import Labels, Matrix, Task
 from nodewise.graph import Graph
+from nodewise.pipeline import memory
 from nodewise.recipes import Recipe
 from nodewise.training import History, Progress
+
+_BUFFERS = 6  # Of nodes × classes, in label propagation.
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class Predictor(ABC):
         """How many edges away a prediction looks; None if there is no telling."""
         return None
 
+    def tuning_metric(self, task: Task) -> str:
+        metric = metrics.resolve_metric(self.recipe.training.metric, task.train.multilabel)
+        return metric if metrics.can_score(metric, task.valid.values) else "accuracy"
+
     @abstractmethod
     def fit(self, task: Task, job: Job) -> None: ...
 
@@ -65,8 +72,9 @@ class Predictor(ABC):
 class PropagationPredictor(Predictor):
     def fit(self, task: Task, job: Job) -> None:
         settings, self.classes, self.choices = self.recipe.propagation, task.num_classes, job.choices
+        memory.check(_BUFFERS * 4 * task.graph.num_nodes * self.classes + memory.graph_bytes(task.graph), job.memory)
         if settings.tune and len(task.valid):
-            metric = metrics.resolve_metric(self.recipe.training.metric, task.train.multilabel)
+            metric = self.tuning_metric(task)
             alpha, normalization = propagation.tune_label_propagation(
                 task.graph, task.train, task.valid, self.classes, metric, steps=settings.steps, clip=settings.clip
             )

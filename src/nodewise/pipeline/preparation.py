@@ -27,8 +27,10 @@ class Preparation:
     fitted: dict[str, np.ndarray] = field(default_factory=dict)
     """Each block's scale, and DeepWalk's vectors. They are fitted on first use, and never on labels."""
 
-    def inputs(self, graph: Graph, features: Matrix) -> Inputs:
-        settings, model = self.recipe.features, self.recipe.model
+    def inputs(self, graph: Graph, features: Matrix, nodes: np.ndarray | None = None) -> Inputs:
+        """The inputs of the whole graph or, once fitted, of the subgraph of `nodes`."""
+        settings, model, rows = self.recipe.features, self.recipe.model, slice(None) if nodes is None else nodes
+        features = features if nodes is None else features[nodes]
         blocks: list[Matrix] = []
         side: list[Matrix] = []
         if model.side_columns >= features.shape[1] and model.side_columns:
@@ -40,17 +42,19 @@ class Preparation:
         if settings.own:
             blocks.append(self._scaled(features))
         if settings.edge_sums and graph.edge_features is not None:
-            blocks.append(self._standard("edge_sums", np.hstack([edge_sums(each) for each in graph.directions])))
+            blocks.append(self._standard("edge_sums", np.hstack([edge_sums(each)[rows] for each in graph.directions])))
         if settings.deepwalk:
-            blocks.append(self._standard("deepwalk", self._embedding(graph)))
+            blocks.append(self._standard("deepwalk", self._embedding(graph)[rows]))
         if settings.topology:
-            (side if model.kind == "cs-gnn" else blocks).append(self._standard("topology", _topology(graph)))
+            (side if model.kind == "cs-gnn" else blocks).append(self._standard("topology", _topology(graph, nodes)))
         if not blocks:
             raise InputError(
                 f"The recipe {self.recipe.name} leaves out the nodes' own features, and this data has no edge "
                 "features to take their place. Give the edge table more columns, or --set features.own=true."
             )
-        return Inputs(graph, _side_by_side(blocks), np.hstack(side) if side else None)
+        return Inputs(
+            graph if nodes is None else graph.subgraph(nodes), _side_by_side(blocks), np.hstack(side) if side else None
+        )
 
     def _scaled(self, features: Matrix) -> Matrix:
         if self.recipe.features.scale == "row":
@@ -69,7 +73,9 @@ class Preparation:
         return extend_embedding(graph, self.fitted["embedding"])
 
 
-def _topology(graph: Graph) -> np.ndarray:
+def _topology(graph: Graph, nodes: np.ndarray | None) -> np.ndarray:
+    if nodes is not None:
+        return _topologies[graph][nodes] if graph in _topologies else topology_features(graph, nodes)
     if graph not in _topologies:
         _topologies[graph] = topology_features(graph)
     return _topologies[graph]

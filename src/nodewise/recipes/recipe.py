@@ -49,25 +49,18 @@ class Recipe:
     def __post_init__(self) -> None:
         for key, spec, value in self._settings():
             _check_value(key, spec, value)
+        values = self._values()
         for key, spec, value in self._settings():
-            if value != spec.default and (reason := self._unusable(key, spec)):
-                raise InputError(f"{key} = {_spelled(value)} {reason}. Set it to {_spelled(spec.default)}.")
+            if value != spec.default and (reason := tables.why_unusable(key, spec, values)):
+                raise InputError(f"{key} = {_spelled(value)} {reason}. Leave it out, or choose another recipe.")
+
+    def _values(self) -> dict[str, Any]:
+        return {key: value for key, _, value in self._settings()}
 
     def _settings(self) -> Iterator[tuple[str, Field, Any]]:
         for name, table in vars(self).items():
             if is_dataclass(table):
                 yield from ((f"{name}.{spec.name}", spec, getattr(table, spec.name)) for spec in fields(table))
-
-    def _unusable(self, key: str, spec: Field) -> str | None:
-        """Why this recipe has no use for a setting, if it hasn't."""
-        if (only := spec.metadata.get("only")) and self.model.kind not in only:
-            return f"has no effect on model.kind = {self.model.kind}, only on {', '.join(only)}"
-        if key == "model.residual" and self.model.hidden_layers < 2:
-            return "needs at least two hidden layers"
-        switch, idle = tables.DEPENDENCIES.get(key, ("", ()))
-        if switch and self.get(switch) in idle:
-            return f"has no effect while {switch} = {_spelled(self.get(switch))}"
-        return None
 
     @property
     def trains(self) -> bool:
@@ -75,7 +68,9 @@ class Recipe:
 
     def uses(self, key: str) -> bool:
         """Whether a setting has any effect on this recipe."""
-        return any(name == key and not self._unusable(name, spec) for name, spec, _ in self._settings())
+        return any(
+            name == key and not tables.why_unusable(key, spec, self._values()) for name, spec, _ in self._settings()
+        )
 
     def get(self, key: str) -> Any:
         """A setting's value, by its dotted key."""
@@ -86,6 +81,8 @@ class Recipe:
         """A named recipe, or one from a TOML file. A file may start from a named one, with `extends = "gcn"`."""
         if isinstance(source, Recipe):
             return source
+        if not isinstance(source, str | os.PathLike):
+            raise InputError("A recipe is a name, a TOML file or a Recipe. Pass a dict of changes as `settings=`.")
         names = recipe_names()
         path = _FOLDER / f"{source}.toml" if source in names else Path(source)
         if not path.is_file():
@@ -108,30 +105,34 @@ class Recipe:
         return replace(base.set({key: changes[key] for key in changes if key not in _TEXTS}), **_texts(changes))
 
     def set(self, changes: Mapping[str, Any]) -> Recipe:
-        """A copy with these settings changed, as in `recipe.set({"loss.kind": "loge"})`."""
-        flat = dict(_flattened(changes))
-        specs = {key: spec for key, spec, _ in self._settings()}
-        for key, (switch, idle) in tables.DEPENDENCIES.items():
-            if switch in flat and flat[switch] in idle:  # Turning a trick off turns off its details too.
-                flat.setdefault(key, specs[key].default)
-        by_table: dict[str, dict[str, Any]] = {}
-        for key, value in flat.items():
+        """A copy with these settings changed, as in `recipe.set({"loss.kind": "loge"})`.
+
+        Other settings that the change leaves with no effect go back to their defaults.
+        """
+        given = dict(_flattened(changes))
+        specs, values = {key: spec for key, spec, _ in self._settings()}, self._values()
+        if given.keys() & {"propagation.alpha", "propagation.normalization"}:
+            given.setdefault("propagation.tune", False)
+        for key, value in given.items():
             if key not in specs:
                 hint = _suggestion(key, specs)
                 raise InputError(f"There is no setting '{key}'.{hint} `nodewise recipes gat` shows a recipe's keys.")
             _check_value(key, specs[key], value)
-            table, name = key.split(".")
-            by_table.setdefault(table, {})[name] = (
-                value if isinstance(value, str) else cast(type, specs[key].type)(value)
-            )
+            values[key] = value if isinstance(value, str) else cast(type, specs[key].type)(value)
+        by_table: dict[str, dict[str, Any]] = {}
+        for key, spec in specs.items():
+            if key not in given and tables.why_unusable(key, spec, values):
+                values[key] = spec.default
+            by_table.setdefault(key.partition(".")[0], {})[spec.name] = values[key]
         changed = replace(self, **{table: replace(getattr(self, table), **new) for table, new in by_table.items()})
-        return changed if changed == self or _only_run_options(flat) else replace(changed, published="")
+        return changed if changed == self or _only_run_options(given) else replace(changed, published="")
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe as plain values: every setting that has an effect."""
         tree: dict[str, Any] = {key: text for key, text in asdict(self).items() if key in _TEXTS and text}
+        values = self._values()
         for key, spec, value in self._settings():
-            if not self._unusable(key, spec):
+            if not tables.why_unusable(key, spec, values):
                 tree.setdefault(key.partition(".")[0], {})[spec.name] = value
         return tree
 

@@ -1,7 +1,8 @@
 """The tables of a recipe: each setting with its default, its range and the models that can use it."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field
 from typing import Any, Literal
 
 Metric = Literal["auto", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision"]
@@ -120,15 +121,16 @@ class TrainingSettings:
     plateau: int = setting(0, only=_TRAINED)
     epochs: int = setting(500, least=1, only=_TRAINED)
     patience: int = setting(0, only=_TRAINED)
-    seconds: float = setting(0.0)
+    seconds: float = setting(0.0, only=_TRAINED)
     select: Literal["metric", "loss"] = setting("metric", only=_TRAINED)
     metric: Metric = "auto"
-    precision: Precision = "auto"
+    precision: Precision = setting("auto", only=_TRAINED)
     seed: int = setting(0, below=2**31)
 
 
 # A setting on the left has an effect only if the one on the right has none of these values.
-DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
+_DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "features.scale": ("features.own", (False,)),
     "model.edge_width": ("model.edge_features", (False,)),
     "propagation.alpha": ("propagation.tune", (True,)),
     "propagation.normalization": ("propagation.tune", (True,)),
@@ -143,3 +145,21 @@ DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "sampler.fanout": ("sampler.kind", ("full", "fastgcn", "ladies")),
     "sampler.layer_size": ("sampler.kind", ("full", "neighbor")),
 }
+# The hidden layers that a setting needs.
+_DEPTHS = dict.fromkeys(("model.width", "model.heads", "model.norm", "model.activation", "dropout.hidden"), 1)
+_DEPTHS["model.residual"] = 2
+
+
+def why_unusable(key: str, spec: Field, values: Mapping[str, Any]) -> str | None:
+    """Why a recipe with these values, by dotted key, has no use for a setting; None if it has."""
+    if (only := spec.metadata.get("only")) and values["model.kind"] not in only:
+        return f"has no effect on model.kind = {values['model.kind']}, only on {', '.join(only)}"
+    hidden_layers = ModelSettings(layers=values["model.layers"], output=values["model.output"]).hidden_layers
+    if hidden_layers < _DEPTHS.get(key, 0):
+        return f"has no effect with {hidden_layers} hidden layers"
+    switch, idle = _DEPENDENCIES.get(key, ("", ()))
+    if switch and values[switch] in idle:
+        return f"has no effect while {switch} = {str(values[switch]).lower()}"
+    if key == "sampler.batch_size" and values["sampler.batches"]:
+        return "has no effect unless sampler.batches = 0"
+    return None

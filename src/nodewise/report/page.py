@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodewise.evaluation.breakdown import FEW_NODES
-from nodewise.pipeline import output
+from nodewise.pipeline import destinations, output
 from nodewise.report import formats, plots, tables
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class Page:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Like `write`, but it checks the path, and a failure leaves no partial file."""
         path = Path(path)
-        output.check_file(path)
-        output.write_files(path.parent, {path.name: self.write})
+        destinations.check_file(path, destinations.REPORT_ENDINGS)
+        output.write_file(path, self.write)
 
     def _render(self, standalone: bool) -> str:
         return _environment().get_template(f"{self._template}.html").render(self._records, standalone=standalone)

@@ -62,10 +62,8 @@ class Classifier:
         """The exact batch with its label columns: the shown labels and, with reuse, predictions for the other nodes."""
         if not self.recipe.label_input.rate or batch.graph is None:
             return batch
-        position = np.full(max(batch.nodes.max(initial=0), shown.nodes.max(initial=0)) + 1, -1)
-        position[batch.nodes] = np.arange(len(batch.nodes))
-        inside = shown[position[shown.nodes] >= 0]
-        rows = torch.from_numpy(position[inside.nodes])
+        inside = shown.among(batch.nodes)
+        rows = torch.from_numpy(inside.nodes)
         labels = torch.from_numpy(inside.indicators(self.classes)).to(self.dtype)
         columns = empty(len(batch.nodes), self.classes, dtype=self.dtype).zero_().index_copy_(0, rows, labels)
         for _ in range(self.recipe.label_input.reuse):

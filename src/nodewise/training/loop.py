@@ -62,9 +62,10 @@ def _train_epoch(state: State, source: Source, objective: Objective) -> float:
     return sum(losses) / len(losses)
 
 
-def _validate(inference: Inference, valid: Labels) -> tuple[float, float]:
-    """The loss and the score."""
+def _validate(inference: Inference, valid: Labels) -> tuple[float, float | None]:
+    """The loss and the score. Without a score, the loss picks the best epoch."""
     classifier, logits = inference.classifier, inference()
     metric = metrics.resolve_metric(classifier.recipe.training.metric, valid.multilabel)
-    score = metrics.score(metric, valid.values, classifier.activate(logits).numpy())
+    scorable = metrics.can_score(metric, valid.values)
+    score = metrics.score(metric, valid.values, classifier.activate(logits).numpy()) if scorable else None
     return supervised_loss(classifier.recipe, logits, valid).item(), score
