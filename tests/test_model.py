@@ -176,7 +176,9 @@ def test_a_newer_model_is_refused(model, tmp_path):
         nw.Model.load(tmp_path)
 
 
-@pytest.mark.parametrize("folder", sorted((Path(__file__).parent / "saved_models").glob("*/*")), ids=str)
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent / "saved_models").glob("*/*")), ids=lambda path: path.name
+)
 def test_every_format_version_still_opens(folder):
     model = nw.Model.load(folder)
     expected = pd.read_csv(folder / "predictions.csv")
