@@ -29,10 +29,11 @@ def test_correct_and_smooth_lifts_an_mlp_by_ten_points(cora):
     assert result.variants[0].test_difference.mean > 0.1
 
 
-def test_multilabel_fit_beats_label_frequencies(data_dir):
+@pytest.mark.parametrize("recipe", ["gcn", "label-propagation"])
+def test_multilabel_fit_beats_label_frequencies(data_dir, recipe):
     folder = data_dir / "files/ppi"
     data = nw.load(folder / "nodes.csv", edges=folder / "edges.csv", label="functions", multilabel=True)
-    assert nw.evaluate(data, "label-propagation", runs=1, metric="roc_auc").test_mean > 0.65
+    assert nw.evaluate(data, recipe, runs=1, epochs=300).test_mean > 0.65
 
 
 def test_facebook_pages_get_predictions_under_their_ids(data_dir, tmp_path, cli):

@@ -53,7 +53,7 @@ def test_consistency_pulls_each_pass_to_a_fixed_sharpened_mean(multilabel):
     def reference(passes):
         mean = passes.detach().mean(0)
         target = mean**2 / (mean**2 + (1 - mean) ** 2 if multilabel else (mean**2).sum(1, keepdim=True))
-        return ((passes - target) ** 2).mean() * (1 if multilabel else 4)
+        return ((passes - target) ** 2).mean() * 4
 
     passes = torch.randn(3, 20, 4).softmax(2)
     assert_matches(lambda passes: nn.consistency_loss(passes.unbind(), 0.5, multilabel), reference, passes)

@@ -1,6 +1,7 @@
 """Public graphs, as their authors publish them, give the published counts."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -61,6 +62,17 @@ def test_users_files(data_dir, monkeypatch, folder, name, edges, options, expect
         crossing = data.labels[data.graph.indices] != data.labels[data.graph.destinations]
         assert crossing.mean() == pytest.approx(0.1900, abs=5e-5)
         assert "degrees" in data.encoding or (data.features.shape[1], data.features.nnz) == (1433, 49216)
+
+
+@pytest.mark.parametrize(("folder", "name", "edges", "options", "expected"), FILES, ids=[row[1] for row in FILES])
+def test_users_files_fit_with_one_command(data_dir, monkeypatch, tmp_path, cli, folder, name, edges, options, expected):
+    monkeypatch.chdir(data_dir / "files" / folder)
+    given = {key: value for key, value in (options | {"edges": edges}).items() if value}
+    flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in given.items()]
+    cli("fit", name, *flags, "--epochs", 1, "--out", tmp_path)
+    shares = pd.read_csv(tmp_path / "predictions.csv").filter(regex="^p_")
+    assert shares.shape == (expected[0], expected[2])
+    assert shares.notna().all(axis=None)
 
 
 @pytest.mark.parametrize(("name", "unlabelled"), [("cora", 0), ("citeseer", 15)])

@@ -37,5 +37,4 @@ def consistency_loss(probabilities: Sequence[Tensor], temperature: float = 0.5, 
     passes = torch.stack(list(probabilities))
     mean = passes.detach().mean(0)
     target = (mean.logit() / temperature).sigmoid() if multilabel else (mean.log() / temperature).softmax(1)
-    squares = (passes - target).square()
-    return squares.mean() if multilabel else squares.sum(2).mean()
+    return (passes - target).square().sum(2).mean()

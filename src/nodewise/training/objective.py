@@ -24,7 +24,9 @@ def supervised_loss(recipe: Recipe, logits: Tensor, labels: Labels) -> Tensor:
         "loge": partial(nn.loge_loss, epsilon=recipe.loss.epsilon),
         "savage": nn.savage_loss,
     }
-    return losses[recipe.loss.kind](logits, torch.tensor(labels.values, dtype=torch.int64))
+    mean = losses[recipe.loss.kind](logits, torch.tensor(labels.values, dtype=torch.int64))
+    # A node's loss is the sum over its labels. Their mean is so small that weight decay would swamp it.
+    return mean * logits.shape[1] if labels.multilabel else mean
 
 
 class Objective:
