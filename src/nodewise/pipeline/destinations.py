@@ -26,10 +26,10 @@ def check_file(path: Path, endings: tuple[str, ...], inputs: Iterable[str | None
     real = path.resolve()
     if real.exists() and any(source and Path(source).exists() and real.samefile(source) for source in inputs):
         raise InputError(f"Writing {path} would overwrite an input. Choose another --out.")
+    if real.exists() and not real.is_file():
+        raise InputError(f"{path} is a {'folder' if real.is_dir() else 'special file'}. Give --out a file's name.")
     if not path.name.lower().endswith(endings):
         raise InputError(f"Can't write {path}: its name must end in {' or '.join(endings)}.")
-    if real.exists() and not real.is_file():
-        raise InputError(f"{path} is not an ordinary file. Choose another --out.")
     _check_creatable(real.parent)
 
 
