@@ -20,7 +20,7 @@ from nodewise.evaluation.trainer import Progress, Trainer
 from nodewise.io.downloads import cache_folder
 from nodewise.model import Model
 from nodewise.pipeline import resources
-from nodewise.recipes import DEFAULT_RECIPE, Metric, Precision, Recipe
+from nodewise.recipes import ABLATED_RECIPE, DEFAULT_RECIPE, Metric, Precision, Recipe
 
 RecipeSource: TypeAlias = str | os.PathLike[str] | Recipe | None
 SplitShares: TypeAlias = str | Sequence[float] | None
@@ -54,7 +54,7 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
     """
     with _session(data, recipe, **options) as (trainer, _):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
-    return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome))
+    return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome), outcome.leaderboard)
 
 
 def evaluate(
@@ -82,7 +82,7 @@ def ablate(
     With `vary`, as in `{"loss.kind": ["logistic", "savage"]}`, it tries those values instead, one at a time.
     If it is stopped, the same call resumes. The other arguments are those of `evaluate`.
     """
-    with _session(data, recipe, **options) as (trainer, device):
+    with _session(data, recipe or (None if options.get("module") else ABLATED_RECIPE), **options) as (trainer, device):
         count, shares = _run_count(data, runs), splits.parse_shares(split)
         lists = {key: [each] if np.isscalar(each) else each for key, each in (vary or {}).items()}
         result = ablation.ablate(trainer, lists, count, shares, device, cache_folder() / "ablations")
@@ -110,6 +110,7 @@ def _session(
     device: str = "auto",
     threads: int | None = None,
     memory: float | None = None,
+    overhead: float = 0,
     **options: Any,
 ) -> Iterator[tuple[Trainer, str]]:
     """A trainer and its device, with the threads set."""
@@ -123,7 +124,7 @@ def _session(
     if memory is not None and not memory > 0:
         raise InputError(f"--memory must be above 0 GiB, not {memory}.")
     folder = None if checkpoints is None else Path(checkpoints)
-    trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0)
+    trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0, overhead)
     with resources.using_threads(threads):
         yield trainer, resources.resolve_device(device)
     for path in () if keep_checkpoints else trainer.used_checkpoints:
@@ -146,15 +147,14 @@ def configure(
     """
     if time is not None and time <= 0:
         raise InputError(f"--time must be above 0 seconds, not {time}.")
-    given = {"epochs": epochs, "seconds": time, "metric": metric, "seed": seed, "precision": precision}
-    training = {key: value for key, value in given.items() if value is not None}
-    chosen = Recipe.load(recipe or DEFAULT_RECIPE).set(settings or {})
-    if not chosen.trains:
-        if epochs or time or precision == "bfloat16":
-            logging.getLogger("nodewise").warning(
-                f"{chosen.name} trains nothing, so it takes no epochs, time or precision."
-            )
-        training = {key: value for key, value in training.items() if chosen.uses(f"training.{key}")}
-    elif epochs is not None:
-        training["patience"] = 0
-    return chosen.set({"training": training})
+    if epochs is not None and epochs < 1:
+        raise InputError(f"--epochs must be at least 1, not {epochs}.")
+    given = {"seconds": time, "metric": metric, "seed": seed, "precision": precision}
+    chosen = Recipe.load(recipe or DEFAULT_RECIPE).set(settings or {}).for_epochs(epochs)
+    if not chosen.trains and (epochs or time or precision == "bfloat16"):
+        logging.getLogger("nodewise").warning(
+            f"{chosen.name} trains nothing, so it takes no epochs, time or precision."
+        )
+    elif precision == "bfloat16" and not chosen.uses("training.precision"):
+        logging.getLogger("nodewise").warning(f"{chosen.name} has no network, so it takes no precision.")
+    return chosen.set_usable({"training": {key: value for key, value in given.items() if value is not None}})

@@ -64,6 +64,8 @@ class Task:
     num_classes: int
     train: Labels
     valid: Labels
+    has_features: bool = True
+    """False if `features` holds nothing but degrees."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,7 +133,7 @@ class Dataset:
 
     def task(self, split: Split) -> Task:
         train, valid = self.labels_of(split.train), self.labels_of(split.valid)
-        return Task(self.graph, self.features, len(self.classes), train, valid)
+        return Task(self.graph, self.features, len(self.classes), train, valid, self.has_features)
 
 
 def fingerprint(*parts: Any) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -104,6 +104,12 @@ class Graph:
         if features is not None:
             features = _mean_by_entry(matrix, heads, tails, features, directed)
         return cls(matrix.indptr, matrix.indices, means, directed=directed, edge_features=features)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickling leaves out what is derived, and unpickling freezes the arrays again."""
+        build = partial(Graph, num_sources=self.num_sources, directed=self.directed, edge_features=self.edge_features)
+        kept = {key: value for key, value in vars(self).items() if key in ("weighted", "in_degree", "out_degree")}
+        return build, (self.indptr, self.indices, self.weights), kept
 
     def __repr__(self) -> str:
         kind = "weighted " * self.weighted + ("directed" if self.directed else "undirected")

@@ -9,11 +9,39 @@ from nodewise.errors import InputError
 
 _Z_95 = 1.959964
 _RESAMPLES = 200
+_CALIBRATION_BINS = 15
+_SMALLEST = 1e-12
+_DOMINANT, _RARE = 2 / 3, 0.05  # Shares of the labels.
+_LOPSIDED = 10  # The ratio of the largest class to the smallest.
+RANKINGS = ("roc_auc", "average_precision")
 
 
-def resolve_metric(metric: str, multilabel: bool) -> str:
-    """Labels in multi-label data are mostly rare, so F1 at 0.5 stays near 0 however well they are ranked."""
-    return metric if metric != "auto" else "roc_auc" if multilabel else "accuracy"
+def resolve_metric(metric: str, labels: np.ndarray) -> str:
+    """What "auto" means for these labels: accuracy, unless it would hide how a rare class fares.
+
+    Labels in multi-label data are mostly rare, so F1 at 0.5 stays near 0 however well they are ranked.
+    """
+    if metric != "auto":
+        return metric
+    if labels.ndim == 2:
+        return "roc_auc"
+    counts = np.unique(labels, return_counts=True)[1]
+    if len(counts) < 2 or (counts.max() < _DOMINANT * len(labels) and counts.max() < _LOPSIDED * counts.min()):
+        return "accuracy"
+    if len(counts) > 2:
+        return "macro_f1"
+    return "average_precision" if counts.min() < _RARE * len(labels) else "roc_auc"
+
+
+def favour_rare(probabilities: np.ndarray, shares: np.ndarray, balance: float, multilabel: bool) -> np.ndarray:
+    """The probabilities to decide on: each class's odds are divided by its share's, to the power `balance`."""
+    if not balance:
+        return probabilities
+    if multilabel:
+        moved = probabilities * np.maximum((1 - shares) / shares, 1) ** balance
+        return moved / (moved + 1 - probabilities)
+    moved = probabilities / shares**balance
+    return moved / moved.sum(1, keepdims=True)
 
 
 def decide(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -31,10 +59,10 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     if metric == "accuracy" or (metric == "micro_f1" and not multilabel):
         return float((decide(probabilities, multilabel) == labels).reshape(len(labels), -1).all(1).mean())
     if metric in ("macro_f1", "micro_f1"):
-        from sklearn.metrics import f1_score  # It takes a second to import.
-
-        predicted = decide(probabilities, multilabel)
-        return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
+        classes = probabilities.shape[1]
+        return f1(
+            metric, indicators(labels, classes), indicators(decide(probabilities, multilabel), classes), multilabel
+        )
     truth, columns = _rankable_columns(labels, probabilities.shape[1])
     if not columns.size:
         raise InputError(
@@ -46,22 +74,65 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(np.mean([rank(truth[:, column], probabilities[:, column]) for column in columns]))
 
 
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean over the nodes. A multi-label node's is the sum over its labels."""
+    if labels.ndim == 2:
+        given = np.where(labels == 1, probabilities, 1 - probabilities)
+    else:
+        given = probabilities[np.arange(len(labels)), labels]
+    return float(-np.log(np.maximum(given, _SMALLEST)).sum() / len(labels))
+
+
+def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The expected gap between confidence and accuracy, over 15 equal bins of the likeliest class's probability.
+
+    For multi-label data it is over every label's probability.
+    """
+    if labels.ndim == 2:
+        confidence, right = probabilities.ravel(), labels.ravel() == 1
+    else:
+        confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(np.intp), _CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(bins))
+
+
+def standard_errors(gains: np.ndarray) -> float:
+    """How many standard errors the mean of some nodes' gains lies above 0. It is 0 for a single node."""
+    if len(gains) < 2:
+        return 0.0
+    return float(gains.mean() * math.sqrt(len(gains)) / max(gains.std(ddof=1), _SMALLEST))
+
+
 def rarer_class(labels: np.ndarray) -> int:
     """Of two classes; the second in a tie."""
     return int(labels.mean() <= 0.5)
 
 
+def indicators(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Whether each node has each class."""
+    return labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+
+
 def _rankable_columns(labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    truth = labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    truth = indicators(labels, classes)
     return truth, np.flatnonzero(truth.any(0) & ~truth.all(0))
 
 
 def can_score(metric: str, labels: np.ndarray) -> bool:
     """Ranking takes nodes that differ in their labels, which a small held-out set may lack."""
-    return bool(len(labels)) and (metric not in ("roc_auc", "average_precision") or bool((labels != labels[0]).any()))
+    return bool(len(labels)) and (metric not in RANKINGS or bool((labels != labels[0]).any()))
 
 
-# These two run for each label in each epoch, where scikit-learn's checks would cost more than the training.
+# These three run in each epoch, where scikit-learn's checks would cost more than the training.
+def f1(metric: str, truth: np.ndarray, predicted: np.ndarray, multilabel: bool) -> float:
+    """Macro or micro F1 of indicator rows. With probabilities for `truth`, it is about the F1 to expect."""
+    right, either = (truth * predicted).sum(0), truth.sum(0) + predicted.sum(0)
+    if metric == "micro_f1":
+        return float(2 * right.sum() / (either.sum() or 1))
+    scores = 2 * right / np.where(either > 0, either, 1)
+    return float((scores if multilabel else scores[either > 0]).mean())
+
+
 def _roc_auc(truth: np.ndarray, scores: np.ndarray) -> float:
     """The share of (positive, negative) pairs in the right order, with ties counting half."""
     positives, negatives = np.sort(scores[truth]), np.sort(scores[~truth])

@@ -20,6 +20,7 @@ from nodewise.pipeline import changes, destinations, output, store
 from nodewise.pipeline.predictor import Predictor
 from nodewise.pipeline.table import prediction_table
 from nodewise.recipes import Recipe
+from nodewise.search import Leaderboard
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +36,8 @@ class Model:
     """The held-out score; None if there were too few labels for one."""
     breakdown: Breakdown | None = None
     """The held-out results by class and by neighbours; None without a score."""
+    leaderboard: Leaderboard | None = None
+    """What `auto` tried; None for any other recipe."""
 
     def __repr__(self) -> str:
         return f"<Model: {self.recipe.name} on {self.data.graph.num_nodes:,} nodes. {self.score or 'Unscored.'}>"
@@ -55,6 +58,7 @@ class Model:
             notes=data.notes,
             recipe=self.recipe,
             choices=predictor.choices,
+            leaderboard=self.leaderboard,
         )
 
     @property
@@ -73,17 +77,18 @@ class Model:
         """
         if nodes is None and edges is None and features is None:
             rows = np.arange(self.data.graph.num_nodes)
-            return prediction_table(self.data, rows, self._probabilities(self.data, rows))
+            return prediction_table(self.predictor, self.data, rows, self._probabilities(self.data, rows))
         data, rows = io.extend(self.data, nodes=nodes, edges=edges, features=features)
         rows = np.arange(data.graph.num_nodes) if nodes is None else rows
         affected = changes.affected_nodes(self.data, data, self.predictor.reach)
         needed = np.union1d(rows, affected)
         probabilities = self._probabilities(data, needed)
         before, after = self._probabilities(self.data, affected), probabilities[np.searchsorted(needed, affected)]
-        changed = changes.changed_predictions(self.data, affected, before, after)
+        decisions = (self.predictor.decide(each, data.multilabel) for each in (before, after))
+        changed = changes.changed_predictions(self.data, affected, *decisions)
         for note in (*data.notes, changes.describe(changed)):
             logging.getLogger("nodewise").info(note)
-        table = prediction_table(data, rows, probabilities[np.searchsorted(needed, rows)])
+        table = prediction_table(self.predictor, data, rows, probabilities[np.searchsorted(needed, rows)])
         table.attrs["changed"] = changed
         return table
 
@@ -98,6 +103,7 @@ class Model:
         extras = {
             "score": self.score and asdict(self.score),
             "breakdown": self.breakdown and asdict(self.breakdown),
+            "leaderboard": self.leaderboard and asdict(self.leaderboard),
             "notes": self.data.notes,
         }
         writers: dict[str, output.Writer] = {
@@ -119,4 +125,5 @@ class Model:
         predictor, data, extras = store.load(path, module)
         score = extras["score"] and Score(**extras["score"])
         breakdown = extras["breakdown"] and Breakdown.from_dict(extras["breakdown"])
-        return cls(predictor, replace(data, notes=tuple(extras["notes"])), score, breakdown)
+        leaderboard = Leaderboard.from_dict(extras["leaderboard"]) if extras.get("leaderboard") else None
+        return cls(predictor, replace(data, notes=tuple(extras["notes"])), score, breakdown, leaderboard)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import time
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,10 +14,11 @@ import typer
 from nodewise.cli import terminal
 from nodewise.cli.options import DataOptions, RecipeOptions, parse_variations, with_shared_options
 from nodewise.errors import InputError
-from nodewise.recipes import DEFAULT_RECIPE, Recipe, recipe_names
+from nodewise.recipes import ABLATED_RECIPE, DEFAULT_RECIPE, Recipe, recipe_names
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+_DEMO_SECONDS = 20
 _CHANGE_COLUMNS = ["id", "before", "after"]
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
@@ -47,11 +49,12 @@ def demo(
     customers, payments = example.write(out)
     terminal.say(f"Generated {customers} and {payments}.")
     data = DataOptions(str(customers), edges=str(payments), label=example.LABEL)
-    _fit(data, RecipeOptions(), out / "result")
+    _fit(data, RecipeOptions(time=_DEMO_SECONDS), out / "result")
     program = (
         sys.argv[0] if Path(sys.argv[0]).name == "nodewise" and not Path(sys.argv[0]).is_absolute() else "nodewise"
     )
-    command = [program, "fit", customers, "--edges", payments, "--label", example.LABEL, "--out", out / "result"]
+    options = "--label", example.LABEL, "--time", _DEMO_SECONDS, "--out", out / "result"
+    command = [program, "fit", customers, "--edges", payments, *options]
     typer.echo(f"The input files are {customers} and {payments}. To do the same yourself:")
     typer.echo(f"  {shlex.join(map(str, command))}")
 
@@ -68,6 +71,7 @@ def fit(
 
 
 def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
+    started = time.perf_counter()
     from nodewise import api
     from nodewise.pipeline import destinations, output
 
@@ -82,9 +86,12 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
                 progress=progress,
                 checkpoints=checkpoints,
                 keep_checkpoints=True,
+                overhead=time.perf_counter() - started + output.writing_seconds(dataset),
                 **arguments,
             )
         model.save(out)
+    if model.leaderboard:
+        typer.echo(terminal.harmless(str(model.leaderboard)))
     typer.echo(model.score or "Unscored: there are too few labels to test on.")
     typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}.")
     typer.echo(f"The report is {out / output.REPORT_FILE}.")
@@ -149,7 +156,7 @@ def ablate(
     from nodewise import api
 
     _check_report(out, data)
-    arguments, variations, dataset = recipe.arguments(), parse_variations(vary or []), data.load()
+    arguments, variations, dataset = recipe.arguments(ABLATED_RECIPE), parse_variations(vary or []), data.load()
     with terminal.progress_bar() as progress:
         result = api.ablate(dataset, vary=variations, runs=runs, split=data.shares, progress=progress, **arguments)
     _present(result, as_json, out)

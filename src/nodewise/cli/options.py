@@ -12,10 +12,14 @@ import typer
 
 from nodewise.cli import terminal
 from nodewise.errors import InputError
-from nodewise.recipes import DEFAULT_RECIPE
+from nodewise.recipes import ABLATED_RECIPE, DEFAULT_RECIPE
 
 if TYPE_CHECKING:
     from nodewise.dataset import Dataset
+
+_RECIPE_HELP = (
+    f"A name from `nodewise recipes`, or a TOML file. By default {DEFAULT_RECIPE}; to ablate, {ABLATED_RECIPE}."
+)
 
 
 def _data(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -69,10 +73,12 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class RecipeOptions:
-    recipe: Annotated[str, _recipe("A name from `nodewise recipes`, or a TOML file.", "NAME|FILE")] = DEFAULT_RECIPE
+    recipe: Annotated[str | None, _recipe(_RECIPE_HELP, "NAME|FILE")] = None
     set: Annotated[list[str] | None, _recipe("Change a setting, as in loss.kind=loge. Repeatable.", "KEY=VALUE")] = None
     epochs: Annotated[int | None, _recipe("Train exactly this many epochs, with no early stop.", "N")] = None
-    time: Annotated[float | None, _recipe("Stop training after this long.", "SECONDS")] = None
+    time: Annotated[
+        float | None, _recipe("The time budget. The default of auto follows the graph's size.", "SECONDS")
+    ] = None
     metric: Annotated[str | None, _recipe("accuracy, macro_f1, micro_f1, roc_auc or average_precision.", "NAME")] = None
     seed: Annotated[int | None, _recipe("The random seed; the recipe's own (0) by default.", "N")] = None
     device: Annotated[str, _recipe("Where to train.", "auto|cpu")] = "auto"
@@ -84,13 +90,13 @@ class RecipeOptions:
         if self.threads is not None and self.threads > 0:  # Reading and writing obey this, as their libraries load.
             os.environ["OMP_NUM_THREADS"] = str(self.threads)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, default: str = DEFAULT_RECIPE) -> dict[str, Any]:
         """The keyword arguments of `fit` and `evaluate`. A bad recipe is refused here, before any data is read."""
         from nodewise.api import configure
 
         pairs = (_pair(each, "--set", "KEY=VALUE", str.partition) for each in self.set or ())
         options = {name: getattr(self, name) for name in ("epochs", "time", "metric", "seed", "precision")}
-        recipe = configure(self.recipe, settings={key: _value(text) for key, text in pairs}, **options)
+        recipe = configure(self.recipe or default, settings={key: _value(text) for key, text in pairs}, **options)
         return {"recipe": recipe, "device": self.device, "threads": self.threads, "memory": self.memory}
 
 

@@ -41,16 +41,24 @@ def show_log() -> None:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar that follows each fit in turn. Without a terminal, it writes a line as each one starts."""
-    columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), "{task.fields[figures]}"
-    live = _console.is_terminal
-    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=_console, transient=True, disable=not live) as bar:
+    from nodewise.search import SearchStep
+
+    columns = "{task.description}", bars.BarColumn(), "{task.fields[figures]}", bars.TimeElapsedColumn()
+    live, started = _console.is_terminal, set()
+    with bars.Progress(*columns, console=_console, transient=True, disable=not live) as bar:
         task = bar.add_task("Preparing", total=None, figures="")
 
-        def show(title: str, epoch: Epoch) -> None:
-            if not live and epoch.number == 1:
-                say(f"{title}: up to {epoch.total:,} epochs")
-            figures = f"loss {epoch.train_loss:.3f}"
-            figures += "" if epoch.valid_score is None else f", validation {epoch.valid_score:.1%}"
-            bar.update(task, description=title, completed=epoch.number, total=epoch.total, figures=figures)
+        def show(title: str, step: Epoch | SearchStep) -> None:
+            if isinstance(step, SearchStep):
+                share, figures = step.share, f"{step.candidates:,} candidates"
+                figures += f", the best at {step.best_score:.1%}" * bool(step.candidates)
+            else:
+                share, figures = step.number / step.total, f"epoch {step.number:,}/{step.total:,}"
+                figures += f", loss {step.train_loss:.3f}"
+                figures += "" if step.valid_score is None else f", validation {step.valid_score:.1%}"
+            if not live and title not in started:
+                started.add(title)
+                say(f"{title}...")
+            bar.update(task, description=title, completed=share, total=1, figures=figures)
 
         yield show

@@ -31,11 +31,16 @@ TRICKS: dict[str, Any] = {
     "model.side_columns": 0,
     "features.edge_sums": False,
     "features.topology": False,
+    "features.spectral": 0,
     "features.deepwalk": 0,
+    "trees.labels": False,
+    "trees.hops": 0,
     "dropout.input": 0,
+    "dropout.node": 0,
     "dropout.hidden": 0,
     "dropout.edge": 0,
     "dropout.attention": 0,
+    "training.averaging": 0,
     "training.warmup": 0,
     "training.plateau": 0,
     "flag.step": 0,
@@ -149,7 +154,7 @@ class _Journal:
         paths = [self.folder / f"{fingerprint(*context, recipe.to_toml(), index)}.json" for index in range(count)]
         if saved := [path for path in paths if path not in self.done and path.exists()]:
             logging.getLogger("nodewise").info(f"{title}: resuming, with {len(saved)} of {count} runs done.")
-            self.done |= {path: protocol.Run(**json.loads(path.read_text(encoding="utf-8"))) for path in saved}
+            self.done |= {path: protocol.Run.from_dict(json.loads(path.read_bytes())) for path in saved}
         for index, path in enumerate(paths):
             if path not in self.done:
                 trainer = replace(self.trainer, recipe=recipe)

@@ -111,7 +111,7 @@ def break_down(data: Dataset, outcome: Outcome) -> Breakdown | None:
     if not (fits := outcome.fits) or outcome.score is None:
         return None
     graph, nodes = data.graph.undirected, np.concatenate([fit.split.test for fit in fits])
-    decisions = np.concatenate([metrics.decide(fit.probabilities, data.multilabel) for fit in fits])
+    decisions = np.concatenate([fit.predictor.decide(fit.probabilities, data.multilabel) for fit in fits])
     truth, predicted = (_memberships(each, len(data.classes)) for each in (data.labels[nodes], decisions))
     both = truth * predicted
     shared, either = both.sum(axis=1), (truth + predicted - both).sum(axis=1)

@@ -1,8 +1,9 @@
 """Fits the model that a user keeps, with an honest score for it."""
 
 import logging
+import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,13 +11,17 @@ from nodewise import metrics
 from nodewise.dataset import UNLABELLED, Dataset, Split
 from nodewise.evaluation import splits
 from nodewise.evaluation.trainer import Trainer
-from nodewise.pipeline.predictor import Predictor
+from nodewise.pipeline import Job, Predictor
+from nodewise.pipeline.lanes import lane_count
+from nodewise.recipes import Recipe
+from nodewise.search import Budget, Leaderboard, SearchedEnsemble, leaderboard_of, pool
 
 MIN_LABELS_TO_SCORE = 10
 MIN_LABELS_TO_HOLD_OUT = 500  # With fewer, a test share of 15% gives an interval wider than ±10 points.
 MIN_MINORITY_TO_HOLD_OUT = 100  # Labels outside the commonest class.
 FOLDS = 5
 _UNSCORED_EPOCHS = 200
+_GRACE = 0.06  # Of the time budget: how late the last fit may end.
 
 
 @dataclass(frozen=True)
@@ -56,11 +61,13 @@ class Outcome:
     """The data with only the labels that predictions may use."""
     fits: list[HeldOutFit]
     score: Score | None
+    leaderboard: Leaderboard | None = None
+    """Of the first search, if there were several."""
 
 
 def fit(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     """With the data's own split, test labels stay unknown. Otherwise the final model trains on every label."""
-    trainer.warn_of_unused_edges()
+    trainer.announce()
     return (
         _fit_given_split(trainer)
         if trainer.data.reserves_test_labels and not shares
@@ -74,31 +81,91 @@ def _fit_given_split(trainer: Trainer) -> Outcome:
     splits.check_classes(data, np.union1d(split.train, split.valid))
     labels = data.labels.copy()
     labels[split.test] = UNLABELLED
-    predictor = trainer.fit(split, "Training")
+    predictor = trainer.fit(split, "Training", Budget(_seconds(trainer)))
+    predictor.recipe = predictor.recipe if trainer.recipe.searches else trainer.recipe
     fits = [HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
     score = _score(trainer, fits, "the data's test split")
-    return Outcome(predictor, replace(data, labels=labels, splits=()), fits, score)
+    return Outcome(predictor, replace(data, labels=labels, splits=()), fits, score, leaderboard_of(predictor))
 
 
 def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
-    data, settings = trainer.data, trainer.recipe.training
-    labelled = data.labelled
-    splits.check_classes(data, labelled)
-    parts, method = _scoring_splits(data, shares, settings.seed)
-    seconds, fits = settings.seconds / (len(parts) + 1), []
-    for number, split in enumerate(parts, 1):
-        predictor = trainer.fit(split, "Scoring" + f", fold {number} of {FOLDS}" * (len(parts) > 1), seconds=seconds)
-        fits.append(HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test)))
-    # No label is left to validate on, so the final fit stops where the scored ones did best.
-    best_epochs = [each.predictor.history.best_epoch for each in fits] or [min(settings.epochs, _UNSCORED_EPOCHS)]
-    everything = Split(labelled, labelled[:0], labelled[:0])
-    epochs, choices = round(np.mean(best_epochs)), fits[0].predictor.choices if fits else None
-    limits: dict[str, Any] = {"epochs": epochs, "seconds": seconds} if trainer.recipe.trains else {}
-    final = trainer.fit(everything, "Training on all labels", choices, **limits)
-    final.recipe = trainer.recipe
+    data = trainer.data
+    splits.check_classes(data, data.labelled)
+    parts, method = _scoring_splits(data, shares, trainer.recipe.training.seed)
+    final, fits = (_search_and_refit if trainer.recipe.searches else _train_and_refit)(trainer, parts)
     if fits:
         final.history = fits[0].predictor.history
-    return Outcome(final, replace(data, splits=()), fits, _score(trainer, fits, method))
+    leaderboard = leaderboard_of(fits[0].predictor) if fits else None
+    return Outcome(final, replace(data, splits=()), fits, _score(trainer, fits, method), leaderboard)
+
+
+def _train_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, list[HeldOutFit]]:
+    """No label is left to validate on, so the final fit stops where the scored ones did best."""
+    recipe, seconds = trainer.recipe, trainer.recipe.training.seconds / (len(parts) + 1)
+    fits = [_held_out_fit(trainer, parts, index, seconds=seconds) for index in range(len(parts))]
+    if fits:
+        settled, choices = fits[0].predictor.settled([each.predictor for each in fits])
+    else:
+        epochs = min(recipe.training.epochs, _UNSCORED_EPOCHS)
+        settled, choices = recipe.set_usable({"training": {"epochs": epochs, "seconds": seconds}}), {}
+    final = _fit_everything(trainer, settled, Job(choices=choices))
+    final.recipe = recipe
+    return final, fits
+
+
+def _search_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, list[HeldOutFit]]:
+    """Each scoring split gets a search of its own, since its test labels may not reach a choice.
+
+    If the last fit is interrupted or runs out of time, the first search's ensemble is kept as it is.
+    """
+    if not parts:
+        return _fit_everything(trainer, trainer.recipe, Job()), []
+    end, fits = time.time() + _seconds(trainer), []
+    for index in range(len(parts)):
+        shares = 1 if len(parts) == 1 else len(parts) - index + 1
+        try:
+            fits.append(_held_out_fit(trainer, parts, index, Budget((end - time.time()) / shares, len(parts) == 1)))
+            if cast(Leaderboard, leaderboard_of(fits[-1].predictor)).ending == "interrupted":
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            if not fits:
+                raise
+            return _keep_first(fits, "Interrupted"), fits
+    searches = [cast(SearchedEnsemble, each.predictor) for each in fits]
+    recipe, choices = searches[0].recipe, searches[0].choices
+    if len(searches) > 1:
+        recipe, choices = pool(searches, end - time.time(), lane_count(trainer.data.task(parts[0]), trainer.memory)), {}
+    try:
+        return _fit_everything(trainer, recipe, Job(choices=choices, deadline=end + _GRACE * trainer.seconds)), fits
+    except (KeyboardInterrupt, TimeoutError) as cause:
+        return _keep_first(fits, "Out of time" if isinstance(cause, TimeoutError) else "Interrupted"), fits
+
+
+def _keep_first(fits: list[HeldOutFit], reason: str) -> Predictor:
+    logging.getLogger("nodewise").warning(
+        f"{reason}: keeping the best model so far, which trained on {len(fits[0].split.train):,} of the labels. "
+        "To train it on all of them, fit again with its recipe.toml."
+    )
+    return fits[0].predictor
+
+
+def _seconds(trainer: Trainer) -> float:
+    """A search keeps at least half of its budget, however long the data took to read."""
+    return max(trainer.seconds - trainer.overhead, trainer.seconds / 2)
+
+
+def _held_out_fit(
+    trainer: Trainer, parts: list[Split], index: int, budget: Budget | None = None, **training: Any
+) -> HeldOutFit:
+    title = ("Searching" if budget else "Scoring") + f", fold {index + 1} of {len(parts)}" * (len(parts) > 1)
+    predictor = trainer.fit(parts[index], title, budget, **training)
+    return HeldOutFit(parts[index], predictor, trainer.predict(predictor, parts[index], parts[index].test))
+
+
+def _fit_everything(trainer: Trainer, recipe: Recipe, job: Job) -> Predictor:
+    labelled = trainer.data.labelled
+    everything = Split(labelled, labelled[:0], labelled[:0])
+    return replace(trainer, recipe=recipe).fit(everything, "Training on all labels", job=job)
 
 
 def _scoring_splits(data: Dataset, shares: splits.Shares | None, seed: int) -> tuple[list[Split], str]:
@@ -121,7 +188,7 @@ def _score(trainer: Trainer, fits: list[HeldOutFit], method: str) -> Score | Non
             f"A score takes {MIN_LABELS_TO_SCORE} labelled nodes or a split with test nodes; a ranking, two classes."
         )
         return None
-    probabilities = np.concatenate([each.probabilities for each in fits])
+    probabilities = np.concatenate([each.predictor.for_scoring(metric, each.probabilities) for each in fits])
     trained_on = np.unique(np.concatenate([each.split.train for each in fits]))
     shares = data.labels_of(trained_on).indicators(len(data.classes)).mean(0)
     baseline = metrics.score(metric, labels, np.broadcast_to(shares, probabilities.shape))

@@ -1,8 +1,9 @@
 """The benchmark protocol: train on training labels, select on validation labels, score the test labels once."""
 
+import logging
 import platform
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +15,7 @@ from nodewise.errors import InputError
 from nodewise.evaluation import splits
 from nodewise.evaluation.trainer import Trainer
 from nodewise.recipes import Recipe
+from nodewise.search import Leaderboard, leaderboard_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Run:
     seconds: float
     parameters: int
     precision: str
+    calibration_error: float
+    """The expected calibration error on the test nodes."""
+    leaderboard: Leaderboard | None = None
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Run":
+        return replace(cls(**saved), leaderboard=saved["leaderboard"] and Leaderboard.from_dict(saved["leaderboard"]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +84,7 @@ def evaluate(trainer: Trainer, count: int, shares: splits.Shares | None, device:
 def check(trainer: Trainer, count: int, shares: splits.Shares | None) -> None:
     if count < 1:
         raise InputError(f"--runs must be at least 1, not {count}.")
-    trainer.warn_of_unused_edges()
+    trainer.announce(" a run")
     data, seed = trainer.data, trainer.recipe.training.seed
     parts = [split_of_run(data, shares, index, seed + index)[1] for index in range(count)]
     splits.check_classes(data, np.concatenate([parts[0].train, parts[0].valid]))
@@ -92,10 +101,18 @@ def run(trainer: Trainer, shares: splits.Shares | None, index: int, title: str) 
     seed, started, labels = trainer.recipe.training.seed + index, time.perf_counter(), trainer.data.labels
     number, split = split_of_run(trainer.data, shares, index, seed)
     predictor = trainer.fit(split, title, seed=seed)
+    leaderboard = leaderboard_of(predictor)
+    if leaderboard and leaderboard.ending == "interrupted":  # A run that was cut short would bias the mean.
+        raise KeyboardInterrupt
     held_out = trainer.predict(predictor, split, np.concatenate([split.valid, split.test]))
-    valid = metrics.score(trainer.metric, labels[split.valid], held_out[: len(split.valid)])
-    test = metrics.score(trainer.metric, labels[split.test], held_out[len(split.valid) :])
-    return Run(seed, number, valid, test, time.perf_counter() - started, predictor.parameters, predictor.precision)
+    on_valid, on_test = np.split(held_out, [len(split.valid)])
+    valid = predictor.score(trainer.metric, labels[split.valid], on_valid)
+    test = predictor.score(trainer.metric, labels[split.test], on_test)
+    error = metrics.calibration_error(labels[split.test], on_test)
+    if leaderboard:
+        logging.getLogger("nodewise").info(f"{title}:\n{leaderboard}")
+    seconds = time.perf_counter() - started
+    return Run(seed, number, valid, test, seconds, predictor.parameters, predictor.precision, error, leaderboard)
 
 
 def summarize(trainer: Trainer, runs: list[Run], device: str) -> Evaluation:

@@ -44,13 +44,13 @@ class Sweep:
 
 
 def run_sweep(data: Dataset, split: Split, seed: int, progress: Progress | None) -> Sweep:
-    metric = metrics.resolve_metric("auto", data.multilabel)
+    metric = metrics.resolve_metric("auto", data.labels[split.train])
 
     def scores(altered: Dataset, title: str) -> dict[str, float]:
         results = {}
         for family, name in FAMILIES.items():
             trainer = Trainer(altered, quick_recipe(name), progress=progress)
-            fitted = trainer.fit(split, f"Sweep, {title}, {family}", seed=seed)
+            fitted = trainer.fit(split, f"Sweep, {title}, {family}", seed=seed, metric=metric)
             results[family] = metrics.score(metric, data.labels[split.test], trainer.predict(fitted, split, split.test))
         return results
 

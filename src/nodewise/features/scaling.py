@@ -33,3 +33,15 @@ def normalize_rows(features: Matrix) -> Matrix:
     """Divide each row by the sum of its sizes. A row of zeros stays so."""
     sums = abs(features).sum(axis=1)
     return sp.diags_array(1 / np.where(sums > 0, sums, 1)) @ features
+
+
+def fit_rarity(features: Matrix) -> np.ndarray:
+    """Each column's smoothed inverse document frequency."""
+    return (1 + np.log((1 + features.shape[0]) / (1 + (features != 0).sum(axis=0)))).astype(np.float32)
+
+
+def apply_rarity(features: Matrix, rarity: np.ndarray) -> Matrix:
+    """Weight the columns, and give each row a length of 1."""
+    weighted = features @ sp.diags_array(rarity)
+    lengths = np.sqrt((weighted * weighted).sum(axis=1))
+    return sp.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ weighted

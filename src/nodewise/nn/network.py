@@ -1,11 +1,13 @@
 """The skeleton that every model shares."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, repeat
 from typing import Any, cast
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from nodewise import ops
 from nodewise.graph import Graph
@@ -47,30 +49,38 @@ class Network(nn.Module):
             self.layers.append(Linear(inputs + shape.side_inputs, shape.classes))
         else:
             self.layers.append(_layer(recipe, shape, inputs, shape.classes, 1, bias=True))
-        self.propagation = None
+        self.propagation, self.node_dropout = None, recipe.dropout.node
+        self.propagates_after = 0 if spread.stage == "hidden" else len(self.layers) - 1
         if model.kind == "appnp":
             self.propagation = APPNP(spread.steps, spread.alpha, spread.normalization, recipe.dropout.edge)
 
     @property
     def hops(self) -> list[bool]:
-        """For each layer, and then each step of APPNP, whether it reads the graph."""
-        steps = self.propagation.steps if self.propagation else 0
-        return [not isinstance(layer, Linear) for layer in self.layers] + [True] * steps
+        """For each layer, and each step of APPNP, whether it reads the graph."""
+        hops = [not isinstance(layer, Linear) for layer in self.layers]
+        after = self.propagates_after + 1
+        return hops[:after] + [True] * (self.propagation.steps if self.propagation else 0) + hops[after:]
 
     def forward(self, graph: Graph | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
         """The logits of the destinations. Give one graph, or one block for each of `hops`."""
-        blocks = [graph] * len(self.hops) if isinstance(graph, Graph) else graph
+        blocks = repeat(graph) if isinstance(graph, Graph) else iter(graph)
         x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
         if self.encoder:
             x = self.encoder(None, x)
         previous = None
-        for block, layer, transition in zip(blocks, self.layers, self.transitions, strict=False):
-            hidden = _apply(layer, block, x, side)
+        for index, transition in enumerate(self.transitions):
+            hidden = self._propagated(index, blocks, _apply(self.layers[index], next(blocks), x, side))
             if self.residual:
                 previous = hidden if previous is None else hidden.add_(previous[: len(hidden)])
             x = cast(NormActivateDropout, transition).deferred(hidden)
-        logits = _apply(self.layers[-1], blocks[len(self.transitions)], x, side).float()
-        return self.propagation(blocks[len(self.layers) :], logits) if self.propagation else logits
+        return self._propagated(len(self.transitions), blocks, _apply(self.layers[-1], next(blocks), x, side).float())
+
+    def _propagated(self, layer: int, blocks: Iterator[Graph], x: Tensor) -> Tensor:
+        if not self.propagation or layer != self.propagates_after:
+            return x
+        if self.training and self.node_dropout:
+            x = x * functional.dropout(x.new_ones(len(x), 1), self.node_dropout)
+        return self.propagation(list(islice(blocks, self.propagation.steps)), x)
 
 
 def _apply(layer: nn.Module, block: Graph, x: ops.Features, side: Tensor | None) -> Tensor:

@@ -1,12 +1,13 @@
 """From a recipe and a task to a fitted predictor; its predictions as a table; saving and loading."""
 
-from nodewise.pipeline.neural import NeuralPredictor
-from nodewise.pipeline.predictor import Job, Predictor, PropagationPredictor
+from nodewise.pipeline.ensemble import EnsemblePredictor
+from nodewise.pipeline.kinds import make_member
+from nodewise.pipeline.predictor import Job, Predictor
 from nodewise.recipes import Recipe
 
 __all__ = ["Job", "Predictor", "make_predictor"]
 
 
 def make_predictor(recipe: Recipe) -> Predictor:
-    """A predictor of the recipe's kind, to `fit` or to `restore`."""
-    return NeuralPredictor(recipe) if recipe.trains else PropagationPredictor(recipe)
+    """A predictor of the recipe's kind, to `fit` or to `unpack`."""
+    return EnsemblePredictor(recipe) if recipe.members else make_member(recipe)

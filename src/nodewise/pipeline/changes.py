@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from nodewise import metrics
 from nodewise.dataset import Dataset
 from nodewise.pipeline.preparation import edge_sums
 from nodewise.pipeline.table import class_names
@@ -32,7 +31,8 @@ def affected_nodes(old: Dataset, new: Dataset, reach: int | None) -> np.ndarray:
 
 
 def changed_predictions(data: Dataset, nodes: np.ndarray, before: np.ndarray, after: np.ndarray) -> list[Change]:
-    earlier, later = (class_names(metrics.decide(each, data.multilabel), data.classes) for each in (before, after))
+    """`before` and `after` are decisions."""
+    earlier, later = (class_names(each, data.classes) for each in (before, after))
     differ = earlier != later
     return list(zip(data.ids[nodes[differ]].tolist(), earlier[differ], later[differ], strict=True))
 

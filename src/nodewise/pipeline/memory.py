@@ -43,18 +43,32 @@ def estimate(recipe: Recipe, shape: Shape, graph: Graph, features: Matrix, preci
     by_node += 4 * shape.classes * (8 if recipe.label_input.rate else 3)
     by_entry = 16 * shape.edge_inputs
     by_entry += attentive * max(passes * model.layers, 1) * 4 * (3 * model.heads + model.edge_width + shape.edge_inputs)
-    stored = getattr(features, "nnz", 0) * 16 or features.size * 4
+    stored = _stored_bytes(features)
     working = graph.num_nodes * by_node + graph.num_entries * (1 + graph.directed) * by_entry
     return int(graph_bytes(graph) + 4 * _COPIES_OF_WEIGHTS * weights + _COPIES_OF_FEATURES * stored + working)
 
 
+def table_bytes(graph: Graph, features: Matrix, added_columns: int) -> int:
+    """The peak of a model that reads one row for each node: the features, and this many dense columns beside them."""
+    by_cell = 28 if hasattr(features, "nnz") else 10  # Beside sparse features the table is sparse, and is copied.
+    return graph_bytes(graph) + 3 * _stored_bytes(features) + graph.num_nodes * added_columns * by_cell
+
+
+def _stored_bytes(features: Matrix) -> int:
+    return getattr(features, "nnz", 0) * 16 or features.size * 4
+
+
+def limit(limit_gib: float) -> int:
+    """In bytes: the limit or, if that is 0, what this machine has."""
+    return int(limit_gib * GIB) or _machine_bytes()
+
+
 def check(needed: int, limit_gib: float) -> None:
     """Refuse a job that needs more than the limit or, if that is 0, more than this machine has."""
-    limit = limit_gib * GIB or _machine_bytes()
-    if needed > limit:
+    if needed > (most := limit(limit_gib)):
         source = "--memory allows" if limit_gib else "this machine has"
         raise InputError(
-            f"Training needs about {needed / GIB:,.1f} GiB of memory, and {source} {limit / GIB:,.1f} GiB. "
+            f"Training needs about {needed / GIB:,.1f} GiB of memory, and {source} {most / GIB:,.1f} GiB. "
             "Make the model smaller (--set model.width=64, --set model.layers=2), train on sampled batches "
             "(--set sampler.kind=neighbor), or use --precision bfloat16."
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -11,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from nodewise import diagnostics, propagation, training
+from nodewise import diagnostics, training
 from nodewise.dataset import Labels, Matrix, Task
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.nn import Network, Shape
 from nodewise.pipeline import memory, resources
-from nodewise.pipeline.predictor import Job, Predictor
+from nodewise.pipeline.predictor import Job, TrainedPredictor, under
 from nodewise.pipeline.preparation import Preparation
 from nodewise.sampling import rings
 
@@ -25,12 +24,13 @@ _WEIGHTS, _PREPARATION = "weights.", "preparation."
 _TOPOLOGY_HOPS = 2
 
 
-class NeuralPredictor(Predictor):
+class NeuralPredictor(TrainedPredictor):
     def fit(self, task: Task, job: Job) -> None:
         recipe = self.recipe
         self.precision, self.preparation = resources.resolve_precision(recipe, task.graph), Preparation(recipe)
         # A first estimate, so that a hopeless job doesn't wait for its features.
-        least = Shape(task.features.shape[1] * recipe.features.own, task.num_classes, feature_smoothness=0)
+        columns = min(task.features.shape[1], recipe.features.components or task.features.shape[1])
+        least = Shape(columns * recipe.features.own, task.num_classes, feature_smoothness=0)
         memory.check(memory.estimate(recipe, least, task.graph, task.features, self.precision), job.memory)
         inputs = self.preparation.inputs(task.graph, task.features)
         self.shape = self._measure(inputs, task)
@@ -41,14 +41,10 @@ class NeuralPredictor(Predictor):
         ):
             torch.default_generator.manual_seed(recipe.training.seed)
             self._build(task.train.multilabel, job.module)
-            self.history = training.train(self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint)
-        self.choices = job.choices
-        if recipe.correct_and_smooth.enabled and len(task.valid):
-            base = self._base_probabilities(inputs, task.train, np.arange(task.graph.num_nodes))
-            metric = self.tuning_metric(task)
-            self.choices = asdict(propagation.tune_correct_and_smooth(task.graph, base, task.train, task.valid, metric))
-        elif recipe.correct_and_smooth.enabled and not self.choices:
-            logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")
+            self.history = training.train(
+                self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint, job.stop
+            )
+        self._tune_correction(task, job)
 
     def _measure(self, inputs: training.Inputs, task: Task) -> Shape:
         """Only training labels go into CS-GNN's label smoothness."""
@@ -87,18 +83,13 @@ class NeuralPredictor(Predictor):
     def _network_reach(self) -> int:
         return sum(cast(Network, self.classifier.network).hops) * (1 + self.recipe.label_input.reuse)
 
-    def probabilities(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
+    def _uncorrected(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
         """Where the reach is known, only the nodes' neighbourhood is prepared and computed."""
         if self.reach is not None and len(nodes) < graph.num_nodes // 2:
             near = np.concatenate(rings(graph, nodes, self._network_reach))
             inputs = self.preparation.inputs(graph, features, near)
             return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
-        inputs = self.preparation.inputs(graph, features)
-        if not self.choices:
-            return self._base_probabilities(inputs, known, nodes)
-        base = self._base_probabilities(inputs, known, np.arange(graph.num_nodes))
-        settings = propagation.CorrectAndSmooth(**self.choices)
-        return propagation.correct_and_smooth(graph, base, known.nodes, known.values, settings)[nodes]
+        return self._base_probabilities(self.preparation.inputs(graph, features), known, nodes)
 
     def _base_probabilities(self, inputs: training.Inputs, known: Labels, nodes: np.ndarray) -> np.ndarray:
         return self.classifier.activate(training.Inference(self.classifier, inputs, known, nodes)()).numpy()
@@ -117,8 +108,3 @@ class NeuralPredictor(Predictor):
             self.classifier.network.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(f"The saved weights don't fit the network: {error}") from error
-
-
-def under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays whose names start with the prefix, without it."""
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,8 +25,14 @@ REPORT_FILE = "report.html"
 STAGING = ".nodewise-partial-"
 # A cell that a spreadsheet would compute. Plain numbers, lone signs and handles such as @alice are not.
 _FORMULA = r"(?s)\s*(?:=|@.*[(|!]|[+-](?![\d.]*(?:[eE][+-]?\d+)?\s*$))"
+_REPORT_SECONDS, _SECONDS_PER_CELL = 2.5, 1e-6
 
 Writer = Callable[[Path], object]
+
+
+def writing_seconds(data: Dataset) -> float:
+    """About how long a result takes to write: the report, and then mostly the predictions' text."""
+    return _REPORT_SECONDS + _SECONDS_PER_CELL * data.graph.num_nodes * (4 + 2 * len(data.classes))
 
 
 def write_file(path: Path, write: Writer) -> None:

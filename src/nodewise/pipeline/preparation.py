@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -12,20 +13,21 @@ from nodewise.dataset import Matrix
 from nodewise.errors import InputError
 from nodewise.features import scaling
 from nodewise.features.deepwalk import deepwalk_features, extend_embedding
+from nodewise.features.spectra import fit_components, spectral_features
 from nodewise.features.topology import topology_features
 from nodewise.graph import Graph
 from nodewise.recipes import Recipe
 from nodewise.training import Inputs
 
-# They depend on the graph alone, so every run on it shares them.
-_topologies: WeakKeyDictionary[Graph, np.ndarray] = WeakKeyDictionary()
+# Features that depend on the graph alone, so that every run on it shares them.
+_by_graph: WeakKeyDictionary[Graph, dict[tuple, np.ndarray]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
     recipe: Recipe
     fitted: dict[str, np.ndarray] = field(default_factory=dict)
-    """Each block's scale, and DeepWalk's vectors. They are fitted on first use, and never on labels."""
+    """Scales, components and embeddings. They are fitted on first use, and never on labels."""
 
     def inputs(self, graph: Graph, features: Matrix, nodes: np.ndarray | None = None) -> Inputs:
         """The inputs of the whole graph or, once fitted, of the subgraph of `nodes`."""
@@ -40,11 +42,16 @@ class Preparation:
             side.append(self._standard("side", last if isinstance(last, np.ndarray) else last.toarray()))
             features = features[:, : -model.side_columns]
         if settings.own:
-            blocks.append(self._scaled(features))
+            blocks.append(self._compressed("own", self._scaled(features), settings.components))
         if settings.edge_sums and graph.edge_features is not None:
             blocks.append(self._standard("edge_sums", np.hstack([edge_sums(each)[rows] for each in graph.directions])))
+        if settings.spectral:
+            places = self._once("coordinates", lambda: shared(graph, spectral_features, settings.spectral))
+            blocks.append(self._standard("spectral", extend_embedding(graph, places)[rows]))
         if settings.deepwalk:
-            blocks.append(self._standard("deepwalk", self._embedding(graph)[rows]))
+            seed = self.recipe.training.seed
+            places = self._once("embedding", lambda: deepwalk_features(graph, width=settings.deepwalk, seed=seed))
+            blocks.append(self._standard("deepwalk", extend_embedding(graph, places)[rows]))
         if settings.topology:
             (side if model.kind == "cs-gnn" else blocks).append(self._standard("topology", _topology(graph, nodes)))
         if not blocks:
@@ -56,29 +63,51 @@ class Preparation:
             graph if nodes is None else graph.subgraph(nodes), _side_by_side(blocks), np.hstack(side) if side else None
         )
 
+    def narrow(self, features: Matrix, count: int) -> np.ndarray:
+        """The scaled features in at most `count` dense columns."""
+        block = self._compressed(
+            "own" if count == self.recipe.features.components else "narrow", self._scaled(features), count
+        )
+        return block if isinstance(block, np.ndarray) else block.toarray()
+
+    def _once(self, name: str, fit: Callable[[], np.ndarray]) -> np.ndarray:
+        if name not in self.fitted:
+            self.fitted[name] = fit()
+        return self.fitted[name]
+
     def _scaled(self, features: Matrix) -> Matrix:
-        if self.recipe.features.scale == "row":
-            return scaling.normalize_rows(features)
-        return self._standard("own", features) if self.recipe.features.scale == "standard" else features
+        match self.recipe.features.scale:
+            case "row":
+                return scaling.normalize_rows(features)
+            case "tfidf":
+                return scaling.apply_rarity(features, self._once("rarity", lambda: scaling.fit_rarity(features)))
+            case "standard":
+                return self._standard("own", features)
+        return features
 
     def _standard(self, name: str, block: Matrix) -> Matrix:
-        if name not in self.fitted:
-            self.fitted[name] = scaling.fit_scale(block)
-        return scaling.apply_scale(block, self.fitted[name])
+        return scaling.apply_scale(block, self._once(name, lambda: scaling.fit_scale(block)))
 
-    def _embedding(self, graph: Graph) -> np.ndarray:
-        if "embedding" not in self.fitted:
-            width, seed = self.recipe.features.deepwalk, self.recipe.training.seed
-            self.fitted["embedding"] = deepwalk_features(graph, width=width, seed=seed)
-        return extend_embedding(graph, self.fitted["embedding"])
+    def _compressed(self, name: str, block: Matrix, count: int) -> Matrix:
+        """The block's first `count` components, centred, if it has more columns than that."""
+        if not 0 < count < block.shape[1]:
+            return block
+        components = block @ self._once(f"{name}.components", lambda: fit_components(block, count))
+        return components - self._once(f"{name}.centre", lambda: components.mean(0))
+
+
+def shared(graph: Graph, compute: Callable[..., np.ndarray], *arguments: int) -> np.ndarray:
+    """`compute(graph, *arguments)`, kept for as long as the graph is."""
+    kept = _by_graph.setdefault(graph, {})
+    if (compute, *arguments) not in kept:
+        kept[compute, *arguments] = compute(graph, *arguments)
+    return kept[compute, *arguments]
 
 
 def _topology(graph: Graph, nodes: np.ndarray | None) -> np.ndarray:
-    if nodes is not None:
-        return _topologies[graph][nodes] if graph in _topologies else topology_features(graph, nodes)
-    if graph not in _topologies:
-        _topologies[graph] = topology_features(graph)
-    return _topologies[graph]
+    if nodes is not None and (topology_features,) not in _by_graph.get(graph, ()):
+        return topology_features(graph, nodes)
+    return shared(graph, topology_features)[slice(None) if nodes is None else nodes]
 
 
 def edge_sums(graph: Graph) -> np.ndarray:

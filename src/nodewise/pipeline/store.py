@@ -1,7 +1,6 @@
 """The saved model: one safetensors file of arrays, with a JSON record among them. Loading it runs no code."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,8 @@ from nodewise.dataset import Dataset, fingerprint
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.pipeline import Predictor, make_predictor
-from nodewise.pipeline.neural import under
+from nodewise.pipeline.predictor import under
 from nodewise.recipes import Recipe
-from nodewise.training import History
 
 FORMAT_VERSION = 1
 
@@ -27,13 +25,8 @@ _STATE = "state."
 
 def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]) -> None:
     """`extras` are JSON values, which `load` gives back."""
-    state, learned = predictor.state()
-    record = {
-        "state": state,
-        "choices": predictor.choices,
-        "recipe": predictor.recipe.to_dict(),
-        "precision": predictor.precision,
-        "history": asdict(predictor.history),
+    record, learned = predictor.pack()
+    record |= {
         "directed": data.graph.directed,
         "ids": data.ids.tolist() if data.ids.dtype == object else None,
         "columns": data.features.shape[1],
@@ -63,10 +56,7 @@ def save(path: Path, predictor: Predictor, data: Dataset, extras: dict[str, Any]
 def load(path: Path, module: nn.Module | None = None) -> tuple[Predictor, Dataset, dict[str, Any]]:
     arrays = _read(path)
     record = json.loads(arrays["record"].tobytes())
-    predictor = make_predictor(Recipe.from_dict(record["recipe"]))
-    predictor.precision, predictor.choices = record["precision"], record["choices"]
-    predictor.history = History.from_dict(record["history"])
-    predictor.restore(record["state"], under(_STATE, arrays), module)
+    predictor = make_predictor(Recipe.from_dict(record["recipe"])).unpack(record, under(_STATE, arrays), module)
     return predictor, _dataset(arrays, record), record["extras"]
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nodewise import metrics
 from nodewise.dataset import Dataset
+from nodewise.pipeline.predictor import Predictor
 from nodewise.propagation import reached
 
 if TYPE_CHECKING:
@@ -16,16 +16,19 @@ if TYPE_CHECKING:
 LABEL_SEPARATOR = ";"
 
 
-def prediction_table(data: Dataset, nodes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+def prediction_table(predictor: Predictor, data: Dataset, nodes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
     """One row for each of `nodes`. A known label is certain: it is the prediction, with probability 1."""
     import pandas as pd
 
     known = np.isin(nodes, data.labelled)
     probabilities = probabilities.copy()
     probabilities[known] = data.labels_of(nodes[known]).indicators(len(data.classes))
-    predicted = pd.Series(class_names(metrics.decide(probabilities, data.multilabel), data.classes)).convert_dtypes()
-    # For multi-label data, the confidence is that of the least certain label.
-    confidence = np.maximum(probabilities, 1 - probabilities).min(1) if data.multilabel else probabilities.max(1)
+    decisions = predictor.decide(probabilities, data.multilabel)
+    predicted = pd.Series(class_names(decisions, data.classes)).convert_dtypes()
+    if data.multilabel:  # The confidence is that of the least certain label.
+        confidence = np.where(decisions, probabilities, 1 - probabilities).min(1)
+    else:
+        confidence = probabilities[np.arange(len(nodes)), decisions]
     head = {
         "id": data.ids[nodes],
         "prediction": predicted,

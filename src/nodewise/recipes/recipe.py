@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 from operator import attrgetter
@@ -17,7 +18,8 @@ import tomli_w
 from nodewise.errors import InputError
 from nodewise.recipes import settings as tables
 
-DEFAULT_RECIPE = "gcn"
+DEFAULT_RECIPE = "auto"
+ABLATED_RECIPE = "gcn"  # The default of an ablation: a search has no tricks of its own to turn off.
 
 _FOLDER = Path(__file__).parent
 _TEXTS = ("name", "description", "published")
@@ -25,6 +27,30 @@ _TEXTS = ("name", "description", "published")
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+@dataclass(frozen=True)
+class Member:
+    """One recipe of an ensemble. Only the ratios of the weights count."""
+
+    recipe: Recipe
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weight, Real) or not 0 < self.weight < math.inf:
+            raise InputError(f"A member's weight must be a number above 0, not {self.weight!r}.")
+        if (kind := self.recipe.model.kind) in ("auto", "ensemble", "custom"):
+            raise InputError(f"A member can't have model.kind = {kind}.")
+
+    @classmethod
+    def from_dict(cls, tree: Any, number: int) -> Member:
+        try:
+            if not isinstance(tree, Mapping):
+                raise InputError("it must be a [[members]] table.")
+            settings = {"name": tree.get("extends", "member")} | {key: tree[key] for key in tree if key != "weight"}
+            return cls(Recipe.from_dict(settings), tree.get("weight", 1.0))
+        except InputError as error:
+            raise InputError(f"Member {number}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -44,9 +70,15 @@ class Recipe:
     flag: tables.FlagSettings = field(default_factory=tables.FlagSettings)
     sampler: tables.SamplerSettings = field(default_factory=tables.SamplerSettings)
     correct_and_smooth: tables.CorrectionSettings = field(default_factory=tables.CorrectionSettings)
+    trees: tables.TreeSettings = field(default_factory=tables.TreeSettings)
+    ensemble: tables.EnsembleSettings = field(default_factory=tables.EnsembleSettings)
+    search: tables.SearchSettings = field(default_factory=tables.SearchSettings)
     training: tables.TrainingSettings = field(default_factory=tables.TrainingSettings)
+    members: tuple[Member, ...] = ()
 
     def __post_init__(self) -> None:
+        if bool(self.members) != (self.model.kind == "ensemble"):
+            raise InputError('model.kind = "ensemble" and [[members]] tables go together: give both or neither.')
         for key, spec, value in self._settings():
             _check_value(key, spec, value)
         values = self._values()
@@ -65,6 +97,19 @@ class Recipe:
     @property
     def trains(self) -> bool:
         return self.model.kind != "label-propagation"
+
+    @property
+    def reads_edges(self) -> bool:
+        features, kind = self.features, self.model.kind
+        if self.correct_and_smooth.enabled or features.topology or features.deepwalk or features.spectral:
+            return True
+        if self.members:
+            return any(member.recipe.reads_edges for member in self.members)
+        return features.edge_sums or (self.trees.hops > 0 if kind == "trees" else kind != "mlp")
+
+    @property
+    def searches(self) -> bool:
+        return self.model.kind == "auto"
 
     def uses(self, key: str) -> bool:
         """Whether a setting has any effect on this recipe."""
@@ -102,7 +147,14 @@ class Recipe:
         if parent is not None and parent not in recipe_names():
             raise InputError(f"extends = {parent!r} is not a named recipe. `nodewise recipes` lists them.")
         base = cls() if parent is None else cls.load(parent)
+        if (listed := changes.pop("members", None)) is not None:
+            listed = listed if isinstance(listed, list) else [listed]
+            base = base.with_members(Member.from_dict(each, number) for number, each in enumerate(listed, 1))
         return replace(base.set({key: changes[key] for key in changes if key not in _TEXTS}), **_texts(changes))
+
+    def with_members(self, members: Iterable[Member]) -> Recipe:
+        """An ensemble of these members, with those of this recipe's settings that an ensemble can use."""
+        return self._with(self._values() | {"model.kind": "ensemble"}, (), members=tuple(members))
 
     def set(self, changes: Mapping[str, Any]) -> Recipe:
         """A copy with these settings changed, as in `recipe.set({"loss.kind": "loge"})`.
@@ -119,21 +171,44 @@ class Recipe:
                 raise InputError(f"There is no setting '{key}'.{hint} `nodewise recipes gat` shows a recipe's keys.")
             _check_value(key, specs[key], value)
             values[key] = value if isinstance(value, str) else cast(type, specs[key].type)(value)
+        changed = self._with(values, given, members=self.members if values["model.kind"] == "ensemble" else ())
+        return changed if changed == self or _only_run_options(given) else replace(changed, published="")
+
+    def renamed(self, name: str, description: str = "") -> Recipe:
+        return replace(self, name=name, description=description)
+
+    def for_epochs(self, epochs: int | None) -> Recipe:
+        """A copy in which every model trains exactly this many epochs, and validates after each."""
+        if not epochs:
+            return self
+        if self.members:
+            return self.with_members(replace(each, recipe=each.recipe.for_epochs(epochs)) for each in self.members)
+        return self.set_usable(
+            {"search.epochs": epochs, "training": {"epochs": epochs, "patience": 0, "validate_every": 1}}
+        )
+
+    def set_usable(self, changes: Mapping[str, Any]) -> Recipe:
+        """Like `set`, but it passes over the settings that this recipe has no use for."""
+        return self.set({key: value for key, value in _flattened(changes) if self.uses(key)})
+
+    def _with(self, values: dict[str, Any], given: Container[str], members: tuple[Member, ...]) -> Recipe:
         by_table: dict[str, dict[str, Any]] = {}
-        for key, spec in specs.items():
+        for key, spec, _ in self._settings():
             if key not in given and tables.why_unusable(key, spec, values):
                 values[key] = spec.default
             by_table.setdefault(key.partition(".")[0], {})[spec.name] = values[key]
-        changed = replace(self, **{table: replace(getattr(self, table), **new) for table, new in by_table.items()})
-        return changed if changed == self or _only_run_options(given) else replace(changed, published="")
+        changed = {table: replace(getattr(self, table), **new) for table, new in by_table.items()}
+        return replace(self, members=members, **changed)
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe as plain values: every setting that has an effect."""
-        tree: dict[str, Any] = {key: text for key, text in asdict(self).items() if key in _TEXTS and text}
+        tree: dict[str, Any] = {key: text for key, text in vars(self).items() if key in _TEXTS and text}
         values = self._values()
         for key, spec, value in self._settings():
             if not tables.why_unusable(key, spec, values):
                 tree.setdefault(key.partition(".")[0], {})[spec.name] = value
+        if self.members:
+            tree["members"] = [{"weight": member.weight} | member.recipe.to_dict() for member in self.members]
         return tree
 
     def to_toml(self) -> str:
@@ -142,7 +217,7 @@ class Recipe:
 
 def _only_run_options(keys: Iterable[str]) -> bool:
     """Whether these settings leave a recipe the one whose score was published."""
-    return set(keys) <= {"training.seed", "training.precision"}
+    return set(keys) <= {"training.seed", "training.precision", "training.metric"}
 
 
 def _texts(tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,12 +7,18 @@ from typing import Any, Literal
 
 Metric = Literal["auto", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision"]
 Precision = Literal["auto", "float32", "bfloat16"]
+Kind = Literal[
+    "mlp", "gcn", "sage", "gat", "cs-gnn", "appnp", "custom", "trees", "label-propagation", "ensemble", "auto"
+]
 
 _ATTENTIVE = ("gat", "cs-gnn")
 _CONVOLUTIONS = ("gcn", "sage", *_ATTENTIVE)
 _SKELETON = ("mlp", "appnp", *_CONVOLUTIONS)
-_TRAINED = (*_SKELETON, "custom")
+_NEURAL = (*_SKELETON, "custom")
+_TREES = ("trees",)
+_TRAINED = (*_NEURAL, *_TREES)
 _PROPAGATION = ("label-propagation",)
+_ENSEMBLE, _AUTO = ("ensemble",), ("auto",)
 
 
 def setting(default: Any, *, least: float = 0, below: float = math.inf, only: tuple[str, ...] = ()) -> Any:
@@ -22,16 +28,18 @@ def setting(default: Any, *, least: float = 0, below: float = math.inf, only: tu
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    scale: Literal["standard", "row", "none"] = setting("standard", only=_TRAINED)
+    scale: Literal["standard", "row", "tfidf", "none"] = setting("standard", only=_TRAINED)
     own: bool = setting(True, only=_TRAINED)
+    components: int = setting(0, below=4097, only=_TRAINED)
     edge_sums: bool = setting(False, only=_TRAINED)
     topology: bool = setting(False, only=_TRAINED)
+    spectral: int = setting(0, below=1025, only=_TRAINED)
     deepwalk: int = setting(0, below=4097, only=_TRAINED)
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    kind: Literal["mlp", "gcn", "sage", "gat", "cs-gnn", "appnp", "label-propagation", "custom"] = "gcn"
+    kind: Kind = "gcn"
     layers: int = setting(2, least=1, below=1025, only=_SKELETON)
     width: int = setting(64, least=1, below=2**16, only=_SKELETON)
     heads: int = setting(1, least=1, below=257, only=("gat",))
@@ -60,13 +68,15 @@ class PropagationSettings:
     steps: int = setting(50, least=1, below=1001, only=(*_PROPAGATION, "appnp"))
     alpha: float = setting(0.9, least=1e-6, below=1, only=(*_PROPAGATION, "appnp"))
     normalization: Literal["symmetric", "row", "column"] = setting("symmetric", only=(*_PROPAGATION, "appnp"))
+    stage: Literal["logits", "hidden"] = setting("logits", only=("appnp",))
     clip: bool = setting(False, only=_PROPAGATION)
     tune: bool = setting(False, only=_PROPAGATION)
 
 
 @dataclass(frozen=True)
 class DropoutSettings:
-    input: float = setting(0.0, below=1, only=_TRAINED)
+    input: float = setting(0.0, below=1, only=_NEURAL)
+    node: float = setting(0.0, below=1, only=("appnp",))
     hidden: float = setting(0.0, below=1, only=_SKELETON)
     edge: float = setting(0.0, below=1, only=(*_CONVOLUTIONS, "appnp"))
     attention: float = setting(0.0, below=1, only=_ATTENTIVE)
@@ -74,28 +84,29 @@ class DropoutSettings:
 
 @dataclass(frozen=True)
 class LabelInputSettings:
-    rate: float = setting(0.0, below=1, only=_TRAINED)
-    reuse: int = setting(0, below=101, only=_TRAINED)
+    rate: float = setting(0.0, below=1, only=_NEURAL)
+    reuse: int = setting(0, below=101, only=_NEURAL)
 
 
 @dataclass(frozen=True)
 class LossSettings:
-    kind: Literal["logistic", "loge", "savage"] = setting("logistic", only=_TRAINED)
-    epsilon: float = setting(1 - math.log(2), least=1e-9, only=_TRAINED)
+    kind: Literal["logistic", "loge", "savage"] = setting("logistic", only=_NEURAL)
+    epsilon: float = setting(1 - math.log(2), least=1e-9, only=_NEURAL)
 
 
 @dataclass(frozen=True)
 class ConsistencySettings:
-    weight: float = setting(0.0, only=_TRAINED)
-    samples: int = setting(2, least=1, below=33, only=_TRAINED)
-    temperature: float = setting(0.5, least=0.01, only=_TRAINED)
+    weight: float = setting(0.0, only=_NEURAL)
+    samples: int = setting(2, least=1, below=33, only=_NEURAL)
+    temperature: float = setting(0.5, least=0.01, only=_NEURAL)
+    warmup: int = setting(0, only=_NEURAL)
 
 
 @dataclass(frozen=True)
 class FlagSettings:
-    step: float = setting(0.0, only=_TRAINED)
-    ascents: int = setting(3, least=1, below=33, only=_TRAINED)
-    biased: bool = setting(False, only=_TRAINED)
+    step: float = setting(0.0, only=_NEURAL)
+    ascents: int = setting(3, least=1, below=33, only=_NEURAL)
+    biased: bool = setting(False, only=_NEURAL)
 
 
 @dataclass(frozen=True)
@@ -109,28 +120,55 @@ class SamplerSettings:
 
 @dataclass(frozen=True)
 class CorrectionSettings:
-    enabled: bool = setting(False, only=_TRAINED)
+    enabled: bool = setting(False, only=(*_TRAINED, *_ENSEMBLE))
+
+
+@dataclass(frozen=True)
+class TreeSettings:
+    hops: int = setting(2, below=9, only=_TREES)
+    labels: bool = setting(True, only=_TREES)
+    leaves: int = setting(15, least=2, below=2**16, only=_TREES)
+    leaf_size: int = setting(20, least=1, below=2**31, only=_TREES)
+    column_dropout: float = setting(0.0, below=1, only=_TREES)
+    row_dropout: float = setting(0.0, below=1, only=_TREES)
+    random_splits: bool = setting(False, only=_TREES)
+
+
+@dataclass(frozen=True)
+class EnsembleSettings:
+    tune: bool = setting(True, only=_ENSEMBLE)
+    temperature: float = setting(1.0, least=1e-3, only=_ENSEMBLE)
+    balance: float = setting(0.0, below=2, only=_ENSEMBLE)
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    candidates: int = setting(0, only=_AUTO)
+    epochs: int = setting(0, only=_AUTO)
 
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    optimizer: Literal["adam", "adamw", "rmsprop"] = setting("adam", only=_TRAINED)
+    optimizer: Literal["adam", "adamw", "rmsprop"] = setting("adam", only=_NEURAL)
     learning_rate: float = setting(0.01, least=1e-12, below=1e36, only=_TRAINED)
     weight_decay: float = setting(0.0, below=1e36, only=_TRAINED)
-    warmup: int = setting(0, only=_TRAINED)
-    plateau: int = setting(0, only=_TRAINED)
+    averaging: float = setting(0.0, below=1, only=_NEURAL)
+    warmup: int = setting(0, only=_NEURAL)
+    plateau: int = setting(0, only=_NEURAL)
     epochs: int = setting(500, least=1, only=_TRAINED)
     patience: int = setting(0, only=_TRAINED)
-    seconds: float = setting(0.0, only=_TRAINED)
-    select: Literal["metric", "loss"] = setting("metric", only=_TRAINED)
+    validate_every: int = setting(1, least=1, only=_TRAINED)
+    seconds: float = setting(0.0, only=(*_TRAINED, *_ENSEMBLE, *_AUTO))
+    select: Literal["metric", "loss", "last"] = setting("metric", only=_TRAINED)
     metric: Metric = "auto"
-    precision: Precision = setting("auto", only=_TRAINED)
+    precision: Precision = setting("auto", only=(*_NEURAL, *_ENSEMBLE, *_AUTO))
     seed: int = setting(0, below=2**31)
 
 
 # A setting on the left has an effect only if the one on the right has none of these values.
 _DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "features.scale": ("features.own", (False,)),
+    "features.components": ("features.own", (False,)),
     "model.edge_width": ("model.edge_features", (False,)),
     "propagation.alpha": ("propagation.tune", (True,)),
     "propagation.normalization": ("propagation.tune", (True,)),
@@ -138,8 +176,14 @@ _DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "loss.epsilon": ("loss.kind", ("logistic", "savage")),
     "consistency.samples": ("consistency.weight", (0,)),
     "consistency.temperature": ("consistency.weight", (0,)),
+    "consistency.warmup": ("consistency.weight", (0,)),
     "flag.ascents": ("flag.step", (0,)),
     "flag.biased": ("flag.step", (0,)),
+    "trees.labels": ("trees.hops", (0,)),
+    "ensemble.temperature": ("ensemble.tune", (True,)),
+    "ensemble.balance": ("ensemble.tune", (True,)),
+    "training.patience": ("training.select", ("last",)),
+    "training.plateau": ("training.select", ("last",)),
     "sampler.batch_size": ("sampler.kind", ("full",)),
     "sampler.batches": ("sampler.kind", ("full",)),
     "sampler.fanout": ("sampler.kind", ("full", "fastgcn", "ladies")),
@@ -147,7 +191,7 @@ _DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
 }
 # The hidden layers that a setting needs.
 _DEPTHS = dict.fromkeys(("model.width", "model.heads", "model.norm", "model.activation", "dropout.hidden"), 1)
-_DEPTHS["model.residual"] = 2
+_DEPTHS |= {"propagation.stage": 1, "model.residual": 2}
 
 
 def why_unusable(key: str, spec: Field, values: Mapping[str, Any]) -> str | None:

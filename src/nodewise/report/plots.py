@@ -143,7 +143,8 @@ def _families(axes: Axes, points: Sequence[Point], metric: str, label: str) -> N
 
 
 def _curve(axes: Axes, history: History, field: str, colour: str, label: str) -> None:
-    numbers, values = zip(*((epoch.number, getattr(epoch, field)) for epoch in history.epochs), strict=True)
+    points = ((epoch.number, getattr(epoch, field)) for epoch in history.epochs)
+    numbers, values = zip(*(point for point in points if point[1] is not None), strict=True)
     axes.plot(numbers, values, color=colour, label=label, linewidth=1.3, marker="o" if len(values) == 1 else "")
 
 

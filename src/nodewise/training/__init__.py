@@ -2,7 +2,7 @@
 
 from nodewise.training.batch import Inputs
 from nodewise.training.classifier import Classifier, Inference
-from nodewise.training.loop import Progress, train
-from nodewise.training.state import Epoch, History
+from nodewise.training.history import Epoch, History
+from nodewise.training.loop import Progress, Stop, train
 
-__all__ = ["Classifier", "Epoch", "History", "Inference", "Inputs", "Progress", "train"]
+__all__ = ["Classifier", "Epoch", "History", "Inference", "Inputs", "Progress", "Stop", "train"]

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,11 +13,14 @@ from nodewise.dataset import Labels
 from nodewise.kernels.memory import recycling
 from nodewise.training.batch import Inputs
 from nodewise.training.classifier import Classifier, Inference, divergence
+from nodewise.training.history import Epoch, History
 from nodewise.training.objective import Objective, supervised_loss
 from nodewise.training.sources import Source, batch_source
-from nodewise.training.state import Checkpoint, Epoch, History, State
+from nodewise.training.state import Checkpoint, State
 
 Progress: TypeAlias = Callable[[Epoch], None]
+Stop: TypeAlias = Callable[[History], bool]
+"""Asked after each epoch whether to end there."""
 
 
 @recycling()
@@ -27,45 +31,49 @@ def train(
     valid: Labels,
     progress: Progress | None = None,
     checkpoint_path: Path | None = None,
+    stop: Stop | None = None,
 ) -> History:
     """Train in place. The network keeps the weights of its best validation epoch, or its last without validation."""
     source, objective = batch_source(classifier, inputs, known), Objective(classifier, known, inputs.graph.num_nodes)
-    inference = Inference(classifier, inputs, known, valid.nodes, calibrating=True) if len(valid) else None
-    state, checkpoint = State(classifier.network, classifier.recipe.training), Checkpoint(checkpoint_path)
+    state = State(classifier.network, classifier.recipe.training, validates=bool(len(valid)))
+    checkpoint, judged = Checkpoint(checkpoint_path), replace(classifier, network=state.judged)
+    inference = Inference(judged, inputs, known, valid.nodes, calibrating=True) if len(valid) else None
     if checkpoint.resume(state):
         logging.getLogger("nodewise").info(f"Resuming from the checkpoint after epoch {len(state.history.epochs):,}.")
     while not state.finished:
         started = time.perf_counter()
         train_loss = _train_epoch(state, source, objective)
-        figures = _validate(inference, valid) if inference else ()
+        figures = _validate(inference, valid) if inference and state.history.validation_is_due(state.settings) else ()
         epoch = Epoch(len(state.history.epochs) + 1, state.settings.epochs, train_loss, *figures)
         state.record(epoch)
         state.history.seconds += time.perf_counter() - started
         checkpoint.keep(state)
         if progress:
             progress(epoch)
-    if state.best_weights:
-        classifier.network.load_state_dict(state.best_weights)
-    elif classifier.calibrated_layers:
+        if stop and stop(state.history):
+            break
+    classifier.network.load_state_dict(state.best_weights or state.judged.state_dict())
+    if classifier.calibrated_layers and not state.best_weights:
         Inference(classifier, inputs, known, known.nodes, calibrating=True)()
     return state.history
 
 
 def _train_epoch(state: State, source: Source, objective: Objective) -> float:
     state.network.train()
-    losses = []
+    objective.epoch, losses = len(state.history.epochs) + 1, []
     for batch, labels in source():
         losses.append(objective.backward(batch, labels))
         if not math.isfinite(losses[-1]):
             raise divergence("The training loss")
         state.optimizer.step(state.learning_rate)
+    state.average()
     return sum(losses) / len(losses)
 
 
 def _validate(inference: Inference, valid: Labels) -> tuple[float, float | None]:
     """The loss and the score. Without a score, the loss picks the best epoch."""
     classifier, logits = inference.classifier, inference()
-    metric = metrics.resolve_metric(classifier.recipe.training.metric, valid.multilabel)
+    metric = metrics.resolve_metric(classifier.recipe.training.metric, inference.known.values)
     scorable = metrics.can_score(metric, valid.values)
     score = metrics.score(metric, valid.values, classifier.activate(logits).numpy()) if scorable else None
     return supervised_loss(classifier.recipe, logits, valid).item(), score

@@ -34,6 +34,7 @@ class Objective:
         self.classifier, self.recipe = classifier, classifier.recipe
         self.flag_steps = np.full(num_nodes, self.recipe.flag.step * (1 + self.recipe.flag.biased), np.float32)
         self.flag_steps[train.nodes] = self.recipe.flag.step
+        self.epoch = 1
 
     def backward(self, batch: Batch, labels: Labels) -> float:
         """Leave the gradient on the network's parameters, and return the loss."""
@@ -50,9 +51,9 @@ class Objective:
         passes = [self.classifier.logits(batch) for _ in range(consistency.samples)]
         supervised = torch.stack([supervised_loss(self.recipe, each[: len(labels)], labels) for each in passes]).mean()
         unlabelled = [self.classifier.activate(each[len(labels) :]) for each in passes]
-        return supervised + consistency.weight * nn.consistency_loss(
-            unlabelled, consistency.temperature, labels.multilabel
-        )
+        # At full weight from the start, the network can agree with itself by giving every node one class.
+        weight = consistency.weight * min(1, self.epoch / max(1, consistency.warmup))
+        return supervised + weight * nn.consistency_loss(unlabelled, consistency.temperature, labels.multilabel)
 
     def _adversarial_backward(self, batch: Batch, labels: Labels) -> float:
         """FLAG (Kong et al. 2020). It moves the features, never the label columns; of sparse ones, the non-zeros."""

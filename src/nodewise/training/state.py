@@ -2,61 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from nodewise.recipes.settings import TrainingSettings
+from nodewise.training.history import Epoch, History
 from nodewise.training.optimizer import Optimizer
 
 _BEST = "best."
 _PLATEAU_FACTOR = 0.75
+_AVERAGING_RAMP = 9
 _CHECKPOINT_SECONDS = 5
 _CHECKPOINT_SHARE = 0.02  # Of the time, at most.
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """The validation figures are None where there are no validation labels."""
-
-    number: int
-    total: int
-    train_loss: float
-    valid_loss: float | None = None
-    valid_score: float | None = None
-
-
-@dataclass
-class History:
-    epochs: list[Epoch] = field(default_factory=list)
-    best_epoch: int = 0
-    """The number of the epoch whose weights were kept."""
-    seconds: float = 0.0
-    cuts: list[int] = field(default_factory=list)
-    """The epochs after which a plateau cut the learning rate."""
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> History:
-        return replace(cls(**saved), epochs=[Epoch(**each) for each in saved["epochs"]])
-
-
 class State:
-    def __init__(self, network: nn.Module, settings: TrainingSettings) -> None:
+    def __init__(self, network: nn.Module, settings: TrainingSettings, validates: bool) -> None:
         self.optimizer = Optimizer(network, settings)
-        self.network, self.settings, self.history = network, settings, History()
+        self.network, self.settings, self.validates, self.history = network, settings, validates, History()
+        self.judged = copy.deepcopy(network) if settings.averaging else network
+        """The network that is validated and kept: with `averaging`, a moving average of the one that trains."""
         self.best_weights: dict[str, Tensor] = {}
+        self._pairs = list(zip(self.judged.state_dict().values(), network.state_dict().values(), strict=True))
 
     @property
     def finished(self) -> bool:
-        settings, history, done = self.settings, self.history, len(self.history.epochs)
-        stalled = 0 < settings.patience <= done - max(history.best_epoch, settings.warmup)
-        return done >= settings.epochs or stalled or 0 < settings.seconds <= history.seconds
+        return self.history.finished(self.settings)
+
+    def average(self) -> None:
+        """Early on, the average forgets faster, or the random start would linger in it."""
+        if self.judged is not self.network:
+            done = len(self.history.epochs)
+            share = 1 - min(self.settings.averaging, done / (done + _AVERAGING_RAMP))
+            for mean, value in self._pairs:
+                mean.lerp_(value, share) if mean.is_floating_point() else mean.copy_(value)
 
     @property
     def learning_rate(self) -> float:
@@ -65,22 +51,12 @@ class State:
         return self.settings.learning_rate * warmth * _PLATEAU_FACTOR ** len(self.history.cuts)
 
     def record(self, epoch: Epoch) -> None:
-        history = self.history
-        history.epochs.append(epoch)
-        if epoch.valid_loss is None:
-            history.best_epoch = epoch.number
-        elif not self.best_weights or self._merit(epoch) > self._merit(history.epochs[history.best_epoch - 1]):
-            history.best_epoch = epoch.number
-            self.best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
-        if 0 < self.settings.plateau <= epoch.number - max([history.best_epoch, *history.cuts[-1:]]):
-            history.cuts.append(epoch.number)
-
-    def _merit(self, epoch: Epoch) -> tuple[float, float]:
-        """The validation loss breaks ties in the score."""
-        return (epoch.valid_score or 0) if self.settings.select == "metric" else 0, -(epoch.valid_loss or 0)
+        if self.history.record(epoch, self.settings, self.validates):
+            self.best_weights = {name: value.clone() for name, value in self.judged.state_dict().items()}
 
     def _live(self) -> list[Tensor]:
-        return [*self.network.state_dict().values(), *self.optimizer.tensors]
+        means = [mean for mean, _ in self._pairs if self.judged is not self.network]
+        return [*self.network.state_dict().values(), *self.optimizer.tensors, *means]
 
     def tensors(self) -> dict[str, Tensor]:
         live = {str(index): value.clone() for index, value in enumerate(self._live())}

@@ -1,0 +1,86 @@
+"""Columns that describe each node's neighbourhood to a model that reads one row at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from nodewise import ops
+from nodewise.dataset import Labels
+from nodewise.graph import Graph
+from nodewise.kernels.triangles import count_triangles
+
+
+def structure_features(graph: Graph) -> np.ndarray:
+    """For each node: its degree in each direction, its triangles, and its clustering coefficient."""
+    plain = graph.undirected
+    neighbours = np.diff(plain.indptr)
+    triangles = _triangles(plain, neighbours)
+    clustering = 2 * triangles / np.maximum(neighbours * (neighbours - 1), 1)
+    degrees = [direction.in_degree for direction in graph.directions] + [neighbours] * graph.weighted
+    return np.column_stack([*np.log1p([*degrees, triangles]), clustering]).astype(np.float32)
+
+
+def _triangles(graph: Graph, neighbours: np.ndarray) -> np.ndarray:
+    """Each edge points to its busier end, so that a hub's neighbours are never paired."""
+    rank = np.argsort(np.argsort(neighbours, kind="stable"))
+    upward = rank[graph.indices] > rank[graph.destinations]
+    indptr = np.append(0, np.cumsum(upward))[graph.indptr]
+    counts = np.zeros(graph.num_nodes, np.int64)
+    count_triangles(indptr, graph.indices[upward], np.zeros(graph.num_nodes, np.uint8), counts)
+    return counts
+
+
+def neighbour_aggregates(graph: Graph, columns: np.ndarray, hops: int = 2) -> Iterator[np.ndarray]:
+    """In each direction: the neighbours' mean, sum, deviation and extremes, and the mean at each further hop."""
+    for direction in graph.directions:
+        yield from _aggregates(direction, columns, hops)
+
+
+def _aggregates(graph: Graph, columns: np.ndarray, hops: int) -> Iterator[np.ndarray]:
+    walk = graph.normalized("row")
+    mean = _times(walk, columns)
+    yield from (mean, mean * graph.in_degree[:, None], columns - mean)
+    yield np.sqrt(np.maximum(_times(walk, columns**2) - mean**2, 0))
+    unweighted = Graph(graph.indptr, graph.indices) if graph.weighted else graph
+    yield ops.aggregate_max(unweighted, torch.from_numpy(np.hstack([columns, -columns]))).numpy()
+    yield _times(graph.normalized("column"), columns)
+    for _ in range(hops - 1):
+        yield (mean := _times(walk, mean))
+
+
+def label_features(graph: Graph, known: Labels, num_classes: int, hops: int = 2) -> np.ndarray:
+    """The known labels one and two edges away, without each node's own: (P − diag P) Y, for P of one or two steps.
+
+    No column holds a node's own label, so a model may train on the labelled nodes' rows (Wang et al. 2021).
+    """
+    # The last column marks the labelled nodes. Of two classes, the first's column would add nothing.
+    indicators = known.indicators(num_classes)[:, int(num_classes == 2 and not known.multilabel) :]
+    labels = np.zeros((graph.num_nodes, indicators.shape[1] + 1), np.float32)
+    labels[known.nodes] = np.column_stack([indicators, np.ones(len(known))])
+    blocks = []
+    for direction in graph.directions:
+        blocks.append(counts := _times(direction, labels))
+        blocks += [_shares(counts), _shares(_times(direction.normalized("column"), labels))]
+    if hops > 1:
+        blocks += [_shares(_two_steps(graph.undirected.normalized(kind), labels)) for kind in ("row", "column")]
+    return np.hstack(blocks)
+
+
+def _two_steps(graph: Graph, labels: np.ndarray) -> np.ndarray:
+    """(P² − diag P²) Y. Rounding must not leave a trace of a node's own label, so it is worked in float64."""
+    walk = sp.csr_array(graph.to_scipy(), dtype=np.float64, copy=True)
+    spread = walk @ (walk @ labels)
+    others = spread - (walk * walk.T).sum(axis=1)[:, None] * labels
+    return np.where(others > 1e-12 * spread, others, 0).astype(np.float32)
+
+
+def _shares(counts: np.ndarray) -> np.ndarray:
+    """Each class's share of the last column; NaN where no label arrives."""
+    mass = counts[:, -1:]
+    return counts[:, :-1] / np.where(mass > 0, mass, np.nan)
+
+
+def _times(graph: Graph, columns: np.ndarray) -> np.ndarray:
+    return ops.aggregate(graph, torch.from_numpy(columns)).numpy()

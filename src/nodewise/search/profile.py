@@ -1,0 +1,124 @@
+"""What the search knows of a task before it trains: the diagnosis, and what a model would cost."""
+
+import math
+from dataclasses import dataclass
+
+import scipy.sparse as sp
+
+from nodewise import diagnostics
+from nodewise.dataset import Matrix, Task
+from nodewise.diagnostics.homophily import Mixing
+from nodewise.diagnostics.labels import ENOUGH_PAIRS, labelled_pairs
+from nodewise.graph import Graph
+from nodewise.pipeline.trees import table_width
+from nodewise.recipes import Recipe
+
+_BUDGETS = (20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
+_WIDE = 128  # Columns.
+_FEW_FOR_A_CLASS, _LOW_RATE = 60, 0.2
+_MOST_CELLS = 2**26  # λ_f is measured on as many columns as keep entries × columns below this.
+
+# Seconds on one core. They are rough, and only size the candidates: the clock decides when each one stops.
+_PER_LAYER, _PER_HIDDEN_CELL, _PER_GATHERED_CELL, _PER_PRODUCT_TERM = 7e-4, 2.2e-8, 3e-10, 1e-10
+_PER_TREE, _PER_TREE_CELL = 5e-4, 1.5e-9
+_PER_ATTENDED_EDGE = 2e-8
+_PER_TOPOLOGY_ENTRY, _PER_WALKED_NODE = 5e-6, 1.5e-3
+_TUNING_STEPS = 500  # Label propagation tries ten settings, of 50 steps each.
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    task: Task
+    homophily: float | None
+    """λ_l against chance: 1 if neighbours always agree, 0 at chance. None where too few edges join labelled nodes."""
+    feature_smoothness: float
+
+    @classmethod
+    def of(cls, task: Task) -> "Profile":
+        """From the training labels alone."""
+        pairs = labelled_pairs(task.graph, task.train, task.num_classes)
+        mixing = Mixing(pairs, task.train, task.num_classes)
+        known = len(pairs.distances) >= ENOUGH_PAIRS or mixing.against_chance in ("above", "below")
+        homophily = (mixing.adjusted_homophily if mixing.against_chance != "chance" else 0.0) if known else None
+        columns = task.features[:, : max(8, _MOST_CELLS // max(1, task.graph.num_entries))]
+        return cls(task, homophily, diagnostics.feature_smoothness(task.graph, columns) or 0.0)
+
+    @property
+    def neighbours_agree(self) -> bool:
+        """Without evidence, it is the better guess."""
+        return self.homophily is None or self.homophily > 0.25
+
+    @property
+    def few_labels(self) -> bool:
+        task = self.task
+        return len(task.train) < min(_FEW_FOR_A_CLASS * task.num_classes, _LOW_RATE * task.graph.num_nodes)
+
+    @property
+    def wide(self) -> bool:
+        return self.task.features.shape[1] > _WIDE
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a row holds so many numbers that the first layer would take most of the time."""
+        return _stored(self.task.features) > _WIDE * self.task.graph.num_nodes
+
+    @property
+    def wordlike(self) -> bool:
+        """Whether the features look like counts of words."""
+        features = self.task.features
+        return self.wide and isinstance(features, sp.csr_array) and bool(features.min() >= 0)
+
+    @property
+    def mean_degree(self) -> float:
+        return self.task.graph.num_entries / self.task.graph.num_nodes
+
+    def epoch_seconds(self, recipe: Recipe) -> float:
+        task, model = self.task, recipe.model
+        if model.kind == "label-propagation":
+            return self.diffusion_seconds(_TUNING_STEPS)
+        if model.kind == "trees":
+            columns = table_width(recipe, task.graph, task.features.shape[1], task.num_classes)
+            cells = len(task.train) * (columns + _stored(task.features) / task.graph.num_nodes)
+            return (task.num_classes - 1) * (_PER_TREE + _PER_TREE_CELL * cells * (1 - recipe.trees.column_dropout))
+        width = model.width * model.heads if model.hidden_layers else task.num_classes
+        hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
+        components = recipe.features.components
+        inputs = task.graph.num_nodes * (components + task.num_classes) + (
+            0 if components else 4 * _stored(task.features)
+        )
+        attention = (model.kind in ("gat", "cs-gnn")) * hops * model.heads * _entries(task.graph) * _PER_ATTENDED_EDGE
+        one_pass = _network_seconds(task.graph, model.layers, hops, width) + inputs * width * _PER_PRODUCT_TERM
+        return (one_pass + attention) * (recipe.consistency.samples if recipe.consistency.weight else 1)
+
+    def preparation_seconds(self, recipe: Recipe) -> float:
+        """What a fit spends before its first epoch, where it can't be stopped."""
+        graph, features = self.task.graph, recipe.features
+        seconds = features.topology * _PER_TOPOLOGY_ENTRY * graph.num_entries
+        seconds += bool(features.deepwalk) * _PER_WALKED_NODE * graph.num_nodes
+        if recipe.model.kind == "trees":
+            columns = table_width(recipe, graph, self.task.features.shape[1], self.task.num_classes)
+            seconds += columns * (graph.num_entries * _PER_GATHERED_CELL + 2 * graph.num_nodes * _PER_HIDDEN_CELL)
+        return seconds
+
+    def diffusion_seconds(self, steps: int) -> float:
+        graph, classes = self.task.graph, self.task.num_classes
+        return steps * (_PER_LAYER / 10 + (graph.num_entries + graph.num_nodes) * (6 + classes) * _PER_GATHERED_CELL)
+
+
+def default_seconds(graph: Graph) -> float:
+    """It grows with the root of an ordinary network's cost: large graphs get longer, and try fewer candidates."""
+    wanted = 450 * math.sqrt(_network_seconds(graph, layers=3, hops=3, width=64))
+    return next((each for each in _BUDGETS if each >= wanted), _BUDGETS[-1])
+
+
+def _network_seconds(graph: Graph, layers: int, hops: int, width: int) -> float:
+    by_layer = _PER_LAYER + graph.num_nodes * width * _PER_HIDDEN_CELL * (1 + graph.directed / 2)
+    return layers * by_layer + hops * _entries(graph) * width * _PER_GATHERED_CELL
+
+
+def _entries(graph: Graph) -> int:
+    return graph.num_entries * (1 + graph.directed)
+
+
+def _stored(features: Matrix) -> int:
+    return getattr(features, "nnz", features.size)
