@@ -68,9 +68,16 @@ def probabilities(table):
     return table.filter(regex="^p_").to_numpy()
 
 
+def timeless(record):
+    """A JSON record without its measured times."""
+    if isinstance(record, dict):
+        return {key: timeless(value) for key, value in record.items() if key != "seconds"}
+    return [timeless(each) for each in record] if isinstance(record, list | tuple) else record
+
+
 def assert_same_fit(first, second):
     (record, arrays), (other_record, other_arrays) = first.predictor.state(), second.predictor.state()
-    assert (record, first.predictor.choices) == (other_record, second.predictor.choices)
+    assert (timeless(record), first.predictor.choices) == (timeless(other_record), second.predictor.choices)
     assert arrays.keys() == other_arrays.keys()
     for name in arrays:
         np.testing.assert_array_equal(arrays[name], other_arrays[name], err_msg=name)

@@ -1,4 +1,5 @@
 import re
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import nodewise as nw
@@ -23,7 +24,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 
 
 def test_every_recipe_and_setting_is_documented():
-    tables = {name: table for name, table in vars(nw.Recipe()).items() if not isinstance(table, str)}
+    tables = {name: table for name, table in vars(nw.Recipe()).items() if is_dataclass(table)}
     keys = [f"{name}.{key}" for name, table in tables.items() for key in vars(table)]
     assert [each for each in (*keys, *recipe_names()) if f"`{each}`" not in page("docs/recipes.md")] == []
 

@@ -12,14 +12,14 @@ from nodewise.io import extend
 
 NEW_NODE = pd.DataFrame({"colour": ["red"], "y": [0.3], "id": ["fresh"], "x": [2.0]})
 NEW_EDGE = pd.DataFrame({"source": ["fresh"], "target": ["n200"]})
-RECIPES = ["gcn", "gat", "cs-gnn", "appnp", "label-propagation", "graphwave", "deepwalk"]
+RECIPES = ["gcn", "gat", "cs-gnn", "appnp", "label-propagation", "graphwave", "deepwalk", "trees", "auto"]
 
 
 def fitted(name="gcn", settings=None):
     nodes, edges = tables(labelled=0.5)
-    trains = nw.Recipe.load(name).trains
-    options = {"epochs": 15, "settings": SMALL | (settings or {})} if trains else {}
-    return nw.fit(nw.load(nodes, edges=edges, label="kind"), name, split="60/20/20", **options)
+    recipe = nw.Recipe.load(name).set_usable(SMALL | {"search.candidates": 5})
+    options = {"epochs": 15, "settings": settings} if recipe.trains else {}
+    return nw.fit(nw.load(nodes, edges=edges, label="kind"), recipe, split="60/20/20", **options)
 
 
 def contents(folder):
@@ -52,7 +52,7 @@ def test_a_saved_model_is_the_same_model(name, tmp_path):
     model.save(tmp_path)
     loaded = nw.Model.load(tmp_path)
     assert_same_fit(model, loaded)
-    assert (loaded.score, loaded.recipe) == (model.score, model.recipe)
+    assert (loaded.score, loaded.recipe, loaded.leaderboard) == (model.score, model.recipe, model.leaderboard)
 
 
 def test_correct_and_smooth_and_edge_features_are_saved(tmp_path):

@@ -39,7 +39,7 @@ def test_multilabel_fit_beats_label_frequencies(data_dir, recipe):
 def test_facebook_pages_get_predictions_under_their_ids(data_dir, tmp_path, cli):
     folder = data_dir / "files/facebook-pages"
     arguments = folder / "facebook_target.csv", "--edges", folder / "facebook_edges.csv", "--label", "page_type"
-    cli("fit", *arguments, "--epochs", 3, "--out", tmp_path)
+    cli("fit", *arguments, "--recipe", "gcn", "--epochs", 3, "--out", tmp_path)
     written, given = pd.read_csv(tmp_path / "predictions.csv"), pd.read_csv(arguments[0])
     assert len(written) == 22_470
     np.testing.assert_array_equal(written[["id", "prediction"]], given[["id", "page_type"]])

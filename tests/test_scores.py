@@ -44,6 +44,43 @@ def test_metrics_agree_with_scikit_learn(classes):
         assert low < value < high
 
 
+@pytest.mark.parametrize("metric", ["macro_f1", "micro_f1"])
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_f1_treats_absent_classes_as_scikit_learn_does(metric, multilabel):
+    generator = np.random.default_rng(0)
+    labels = generator.integers(2, size=(60, 5)) * [1, 1, 0, 1, 0] if multilabel else generator.integers(3, size=60)
+    shares = generator.random((60, 5)) * [1, 0, 1, 1, 0]
+    predicted = shares > 0.5 if multilabel else shares.argmax(1)
+    expected = sklearn.metrics.f1_score(labels, predicted, average=metric[:5], zero_division=0)
+    assert metrics.score(metric, labels, shares) == pytest.approx(expected)
+
+
+def test_the_calibration_error_is_the_gap_between_confidence_and_accuracy():
+    labels = np.repeat([0, 1, 1, 0], [7, 3, 6, 4])
+    shares = np.repeat([[0.9, 0.1], [0.45, 0.55]], 10, axis=0)
+    assert metrics.calibration_error(labels, shares) == pytest.approx((0.2 + 0.05) / 2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "metric"),
+    [
+        ([55, 45], "accuracy"),
+        ([50, 30, 10], "accuracy"),
+        ([78, 22], "roc_auc"),
+        ([99, 1], "average_precision"),
+        ([80, 16, 4], "macro_f1"),
+        ([40, 40, 3], "macro_f1"),
+        ([30, *[1] * 30], "accuracy"),
+    ],
+)
+def test_the_default_metric_follows_the_imbalance(counts, metric, caplog):
+    caplog.set_level("INFO", "nodewise")
+    labels = np.repeat(np.arange(len(counts)), np.multiply(counts, 10))
+    data = replace(communities(len(labels)), labels=labels, classes=tuple(range(len(counts))), splits=())
+    assert nw.evaluate(data, "logistic", epochs=1, runs=1).metric == metric
+    assert (f"the metric is {metric}" in caplog.text) == (metric != "accuracy")
+
+
 def test_the_accuracy_interval_is_wilsons():
     expected = scipy.stats.binomtest(7, 9).proportion_ci(method="wilson")
     assert metrics.proportion_interval(7, 9) == pytest.approx(tuple(expected))
@@ -68,7 +105,7 @@ def test_fit_scores_on_held_out_labels_then_uses_them_all(nodes, method, scored)
     table, edges = tables(nodes)
     titles = []
     data = nw.load(table, edges=edges, label="kind")
-    model = nw.fit(data, epochs=20, settings=SMALL, progress=lambda title, epoch: titles.append(title))
+    model = nw.fit(data, "gcn", epochs=20, settings=SMALL, progress=lambda title, epoch: titles.append(title))
     score = model.score
     assert method in score.method
     assert score.nodes == scored
@@ -81,7 +118,7 @@ def test_fit_scores_on_held_out_labels_then_uses_them_all(nodes, method, scored)
 def test_the_held_out_score_is_at_chance_on_random_labels():
     table, edges = tables(450)
     table["kind"] = np.random.default_rng(0).permutation(table["kind"])
-    score = nw.fit(nw.load(table, edges=edges, label="kind"), epochs=30, settings=SMALL).score
+    score = nw.fit(nw.load(table, edges=edges, label="kind"), "gcn", epochs=30, settings=SMALL).score
     assert score.low < 1 / 3 < score.high
 
 

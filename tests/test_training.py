@@ -28,6 +28,7 @@ MODELS = {
     "gat": ("gat", {"model.normalized": True}),
     "cs-gnn": ("cs-gnn", {"dropout.input": 0.2}),  # The recipe's rate suits thousands of columns, not eight.
     "appnp": ("appnp", {}),
+    "appnp-hidden": ("appnp", {"propagation.stage": "hidden", "dropout.node": 0.3, "consistency.warmup": 10}),
 }
 TRICKS = {
     "label input": {"label_input.rate": 0.5},
@@ -35,6 +36,8 @@ TRICKS = {
     "loge": {"loss.kind": "loge"},
     "savage": {"loss.kind": "savage"},
     "dropouts": {"dropout.input": 0.1, "dropout.edge": 0.2, "dropout.attention": 0.1},
+    "averaging": {"training.averaging": 0.8, "training.validate_every": 2},
+    "compressed": {"features.components": 6, "features.spectral": 3, "features.scale": "tfidf"},
     "warm-up": {"training.warmup": 5},
     "residual": {"model.residual": True, "model.norm": "layer", "model.layers": 3},
     "flag": {"flag.step": 0.01, "flag.biased": True},
@@ -98,7 +101,9 @@ def test_a_seed_repeats_and_another_differs(data):
     assert not np.array_equal(probabilities(first.predict()), probabilities(quick_fit(data, recipe, seed=8).predict()))
 
 
-@pytest.mark.parametrize("name", ["mlp", "gcn", "sage", "gat", "cora-gat", "cs-gnn", "appnp", "label-propagation"])
+@pytest.mark.parametrize(
+    "name", ["mlp", "gcn", "sage", "gat", "cora-gat", "cs-gnn", "appnp", "label-propagation", "trees", "auto"]
+)
 @pytest.mark.parametrize("edges", ["none", "few", "zero weight"])
 def test_degenerate_graphs_give_probabilities(name, edges):
     graph = {
@@ -197,7 +202,7 @@ def test_sparse_features_learn_too(trick):
     assert nw.evaluate(sparse, PLAIN_GAT.set(TRICKS[trick]), runs=1, epochs=20).test_mean > 0.8
 
 
-@pytest.mark.parametrize("name", ["gcn", "gat", "cs-gnn", "appnp", "label-propagation"])
+@pytest.mark.parametrize("name", ["gcn", "gat", "cs-gnn", "appnp", "label-propagation", "trees"])
 def test_multilabel_data_gets_a_probability_for_each_label(name):
     base = communities(600, classes=4, signal=1.5)
     labels = np.stack([base.labels % 2, base.labels // 2, base.labels == 3], 1).astype(np.int8)
@@ -282,6 +287,25 @@ def test_early_stopping_keeps_the_best_epoch(data):
     assert (shares.argmax(1) == data.labels[valid]).mean() == max(epoch.valid_score for epoch in history.epochs)
 
 
+def test_averaging_keeps_the_moving_mean_of_the_weights(data):
+    def weights(epochs, averaging):
+        settings = {"training.averaging": averaging, "training.select": "last"}
+        return nw.fit(data, "logistic", epochs=epochs, settings=settings).predictor.state()[1][
+            "weights.layers.0.weight"
+        ]
+
+    # The share that is kept is 0.1 after the first epoch, and then the setting's.
+    expected = 0.15 * (0.1 * weights(1, 0) + 0.9 * weights(2, 0)) + 0.85 * weights(3, 0)
+    np.testing.assert_allclose(weights(3, 0.15), expected, atol=1e-6)
+
+
+def test_validation_may_skip_epochs(data):
+    settings = {"training": {"epochs": 10, "validate_every": 4}}
+    model = nw.fit(data, "logistic", settings=settings)
+    assert [each.number for each in model.predictor.history.epochs if each.valid_loss] == [1, 4, 8, 10]
+    assert "Learning curves" in model._repr_html_()
+
+
 def test_epochs_means_exactly_that_many(data):
     assert len(nw.fit(data, "mlp", epochs=30, settings={"training.patience": 1}).predictor.history.epochs) == 30
 
@@ -296,7 +320,7 @@ def test_time_stops_training(data):
 def test_a_stopped_fit_resumes_to_the_same_model(data, name, tmp_path, monkeypatch):
     monkeypatch.setattr("nodewise.training.state._CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("nodewise.training.state._CHECKPOINT_SHARE", 1e9)
-    recipe, numbers = nw.Recipe.load(name).set({"training.plateau": 1}), []
+    recipe, numbers = nw.Recipe.load(name).set({"training.plateau": 1, "training.averaging": 0.5}), []
 
     def stop_after_two(title, epoch):
         numbers.append(epoch.number)

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from nodewise.evaluation.trainer import Progress, Trainer
 from nodewise.io.downloads import cache_folder
 from nodewise.model import Model
 from nodewise.pipeline import resources
+from nodewise.pipeline.interruption import deferred_interrupt
 from nodewise.recipes import ABLATED_RECIPE, DEFAULT_RECIPE, Metric, Precision, Recipe
 
 RecipeSource: TypeAlias = str | os.PathLike[str] | Recipe | None
@@ -52,9 +53,14 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
             and `checkpoints`, a folder from which the same call resumes if it was stopped. They are deleted
             at the end, unless `keep_checkpoints`.
     """
-    with _session(data, recipe, **options) as (trainer, _):
+    with _session(data, recipe, **options) as (trainer, _), keeping_best(trainer.recipe):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
-    return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome), outcome.leaderboard)
+        return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome), outcome.leaderboard)
+
+
+def keeping_best(recipe: Recipe) -> AbstractContextManager[object]:
+    """Within this, Ctrl-C lets a search wrap up with what it has. Other fits stop at once, and resume later."""
+    return deferred_interrupt() if recipe.searches else nullcontext()
 
 
 def evaluate(

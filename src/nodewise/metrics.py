@@ -13,6 +13,7 @@ _CALIBRATION_BINS = 15
 _SMALLEST = 1e-12
 _DOMINANT, _RARE = 2 / 3, 0.05  # Shares of the labels.
 _LOPSIDED = 10  # The ratio of the largest class to the smallest.
+_FEW_CLASSES, _SCORABLE = 10, 5
 RANKINGS = ("roc_auc", "average_precision")
 
 
@@ -26,7 +27,9 @@ def resolve_metric(metric: str, labels: np.ndarray) -> str:
     if labels.ndim == 2:
         return "roc_auc"
     counts = np.unique(labels, return_counts=True)[1]
-    if len(counts) < 2 or (counts.max() < _DOMINANT * len(labels) and counts.max() < _LOPSIDED * counts.min()):
+    # Of many classes some are always small, and the F1 of a class with a few nodes is mostly noise.
+    lopsided = len(counts) <= _FEW_CLASSES and (counts.max(initial=0) >= _LOPSIDED * counts[counts >= _SCORABLE]).any()
+    if len(counts) < 2 or not (lopsided or counts.max() >= _DOMINANT * len(labels)):
         return "accuracy"
     if len(counts) > 2:
         return "macro_f1"

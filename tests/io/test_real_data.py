@@ -69,7 +69,7 @@ def test_users_files_fit_with_one_command(data_dir, monkeypatch, tmp_path, cli, 
     monkeypatch.chdir(data_dir / "files" / folder)
     given = {key: value for key, value in (options | {"edges": edges}).items() if value}
     flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in given.items()]
-    cli("fit", name, *flags, "--epochs", 1, "--out", tmp_path)
+    cli("fit", name, *flags, "--epochs", 1, "--set", "search.candidates=1", "--out", tmp_path)
     shares = pd.read_csv(tmp_path / "predictions.csv").filter(regex="^p_")
     assert shares.shape == (expected[0], expected[2])
     assert shares.notna().all(axis=None)

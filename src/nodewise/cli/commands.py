@@ -78,7 +78,7 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     destinations.check_folder(out)
     destinations.check_file(out / output.PREDICTIONS_FILE, destinations.TABLE_ENDINGS, data.files)
     arguments, dataset = recipe.arguments(), data.load()
-    with output.resumable(out) as checkpoints:
+    with output.resumable(out) as checkpoints, api.keeping_best(arguments["recipe"]):
         with terminal.progress_bar() as progress:
             model = api.fit(
                 dataset,
@@ -92,6 +92,8 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
         model.save(out)
     if model.leaderboard:
         typer.echo(terminal.harmless(str(model.leaderboard)))
+    if model.breakdown:
+        typer.echo(terminal.harmless(model.breakdown.recalls))
     typer.echo(model.score or "Unscored: there are too few labels to test on.")
     typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}.")
     typer.echo(f"The report is {out / output.REPORT_FILE}.")

@@ -16,6 +16,7 @@ from nodewise.evaluation.holdout import Outcome
 from nodewise.graph import Graph
 
 FEW_NODES = 30  # With fewer, a share's 95% interval can be wider than ±17 points.
+_LISTED_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,18 @@ class Breakdown:
     def confused(self) -> list[ClassScore]:
         """The class of each row of `confusion`."""
         return [self.classes[number] for number in self.confusion_classes]
+
+    @property
+    def recalls(self) -> str:
+        """A line for each class that was held out or, of many, for those that were found least."""
+        scored = sorted(((each.recall, each) for each in self.classes if each.recall), key=lambda pair: pair[0].value)
+        lines = [
+            f"  {each.name}: {recall.value:.0%} ({recall.low:.0%} to {recall.high:.0%}) of {each.held_out:,}"
+            + ", too few for more than a rough score" * each.few
+            for recall, each in scored[:_LISTED_CLASSES]
+        ]
+        which = "each class" if len(lines) == len(scored) else f"the {len(lines)} classes that were found least"
+        return "\n".join([f"Recall of {which}, with 95% intervals:", *lines])
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Breakdown:

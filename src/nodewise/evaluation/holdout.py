@@ -62,7 +62,6 @@ class Outcome:
     fits: list[HeldOutFit]
     score: Score | None
     leaderboard: Leaderboard | None = None
-    """Of the first search, if there were several."""
 
 
 def fit(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
@@ -92,10 +91,13 @@ def _fit_all_labels(trainer: Trainer, shares: splits.Shares | None) -> Outcome:
     data = trainer.data
     splits.check_classes(data, data.labelled)
     parts, method = _scoring_splits(data, shares, trainer.recipe.training.seed)
-    final, fits = (_search_and_refit if trainer.recipe.searches else _train_and_refit)(trainer, parts)
+    if trainer.recipe.searches and parts:
+        final, fits, leaderboard = _search_and_refit(trainer, parts)
+    else:
+        (final, fits), leaderboard = _train_and_refit(trainer, parts), None
     if fits:
         final.history = fits[0].predictor.history
-    leaderboard = leaderboard_of(fits[0].predictor) if fits else None
+    method += f", stopped after {len(fits)} of the folds" * (len(fits) < len(parts))
     return Outcome(final, replace(data, splits=()), fits, _score(trainer, fits, method), leaderboard)
 
 
@@ -109,44 +111,35 @@ def _train_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, l
         epochs = min(recipe.training.epochs, _UNSCORED_EPOCHS)
         settled, choices = recipe.set_usable({"training": {"epochs": epochs, "seconds": seconds}}), {}
     final = _fit_everything(trainer, settled, Job(choices=choices))
-    final.recipe = recipe
+    final.recipe = final.recipe if recipe.searches else recipe
     return final, fits
 
 
-def _search_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, list[HeldOutFit]]:
+def _search_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, list[HeldOutFit], Leaderboard]:
     """Each scoring split gets a search of its own, since its test labels may not reach a choice.
 
-    If the last fit is interrupted or runs out of time, the first search's ensemble is kept as it is.
+    If this is interrupted, or the last fit runs out of time, the first search's ensemble is kept as it is.
     """
-    if not parts:
-        return _fit_everything(trainer, trainer.recipe, Job()), []
-    end, fits = time.time() + _seconds(trainer), []
-    for index in range(len(parts)):
-        shares = 1 if len(parts) == 1 else len(parts) - index + 1
-        try:
-            fits.append(_held_out_fit(trainer, parts, index, Budget((end - time.time()) / shares, len(parts) == 1)))
-            if cast(Leaderboard, leaderboard_of(fits[-1].predictor)).ending == "interrupted":
-                raise KeyboardInterrupt
-        except KeyboardInterrupt:
-            if not fits:
-                raise
-            return _keep_first(fits, "Interrupted"), fits
-    searches = [cast(SearchedEnsemble, each.predictor) for each in fits]
-    recipe, choices = searches[0].recipe, searches[0].choices
-    if len(searches) > 1:
-        recipe, choices = pool(searches, end - time.time(), lane_count(trainer.data.task(parts[0]), trainer.memory)), {}
+    end, fits = time.time() + _seconds(trainer), list[HeldOutFit]()
     try:
-        return _fit_everything(trainer, recipe, Job(choices=choices, deadline=end + _GRACE * trainer.seconds)), fits
+        for index in range(len(parts)):
+            shares = 1 if len(parts) == 1 else len(parts) - index + 1
+            fits.append(_held_out_fit(trainer, parts, index, Budget((end - time.time()) / shares, len(parts) == 1)))
+        searches = [cast(SearchedEnsemble, each.predictor) for each in fits]
+        recipe, leaderboard, choices = searches[0].recipe, searches[0].leaderboard, searches[0].choices
+        if len(searches) > 1:
+            lanes = lane_count(trainer.data.task(parts[0]), trainer.memory)
+            (recipe, leaderboard), choices = pool(searches, end - time.time(), lanes), {}
+        job = Job(choices=choices, deadline=end + _GRACE * trainer.seconds)
+        return _fit_everything(trainer, recipe, job), fits, leaderboard
     except (KeyboardInterrupt, TimeoutError) as cause:
-        return _keep_first(fits, "Out of time" if isinstance(cause, TimeoutError) else "Interrupted"), fits
-
-
-def _keep_first(fits: list[HeldOutFit], reason: str) -> Predictor:
-    logging.getLogger("nodewise").warning(
-        f"{reason}: keeping the best model so far, which trained on {len(fits[0].split.train):,} of the labels. "
-        "To train it on all of them, fit again with its recipe.toml."
-    )
-    return fits[0].predictor
+        if not fits:
+            raise
+        logging.getLogger("nodewise").warning(
+            f"{'Out of time' if isinstance(cause, TimeoutError) else 'Interrupted'}: keeping the best model so far, "
+            f"which trained on {len(parts[0].train):,} of the labels. To use all, fit again with its recipe.toml."
+        )
+        return fits[0].predictor, fits, cast(SearchedEnsemble, fits[0].predictor).leaderboard
 
 
 def _seconds(trainer: Trainer) -> float:

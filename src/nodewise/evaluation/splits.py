@@ -16,6 +16,7 @@ DEFAULT_SHARES: Shares = (0.7, 0.15, 0.15)
 
 _NUMBER = r"\s*(\d*\.?\d+)\s*%?\s*"
 _SHOWN_CLASSES = 5
+_CAN_SPARE_ONE = 4
 
 
 def looks_like_shares(text: str) -> bool:
@@ -78,8 +79,11 @@ def with_validation(data: Dataset, split: Split, seed: int) -> Split:
     if len(split.valid) or len(split.train) < 2:
         return split
     nodes = shuffled(data, split.train, seed, stratified=True)
-    cut = len(nodes) - math.ceil(DEFAULT_SHARES[1] * len(nodes))
-    return Split(np.sort(nodes[:cut]), np.sort(nodes[cut:]), split.test)
+    held = np.arange(len(nodes)) >= len(nodes) - math.ceil(DEFAULT_SHARES[1] * len(nodes))
+    if not data.multilabel:  # Without a node of a rare class, validation would favour the models that ignore it.
+        _, last, sizes = np.unique(data.labels[nodes[::-1]], return_index=True, return_counts=True)
+        held[::-1][last[sizes >= _CAN_SPARE_ONE]] = True
+    return Split(np.sort(nodes[~held]), np.sort(nodes[held]), split.test)
 
 
 def check_classes(data: Dataset, nodes: np.ndarray) -> None:

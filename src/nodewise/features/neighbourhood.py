@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 
 from nodewise import ops
 from nodewise.dataset import Labels
 from nodewise.graph import Graph
 from nodewise.kernels.triangles import count_triangles
+
+_FOLDS = 10
 
 
 def structure_features(graph: Graph) -> np.ndarray:
@@ -50,30 +51,32 @@ def _aggregates(graph: Graph, columns: np.ndarray, hops: int) -> Iterator[np.nda
         yield (mean := _times(walk, mean))
 
 
-def label_features(graph: Graph, known: Labels, num_classes: int, hops: int = 2) -> np.ndarray:
-    """The known labels one and two edges away, without each node's own: (P − diag P) Y, for P of one or two steps.
+def label_features(graph: Graph, known: Labels, num_classes: int, nodes: np.ndarray, hops: int = 2) -> np.ndarray:
+    """The known labels one and two edges from `nodes`. No row holds its node's own label, so a model may train on it.
 
-    No column holds a node's own label, so a model may train on the labelled nodes' rows (Wang et al. 2021).
+    A labelled node's row leaves out its whole tenth of the labels. Leaving out its own alone (Wang et al. 2021)
+    gives it away around a hub or in a clique, where the rows then differ by nothing else.
     """
+    folds = np.full(graph.num_nodes, -1)
+    folds[known.nodes] = np.random.default_rng(0).permutation(len(known)) % _FOLDS
     # The last column marks the labelled nodes. Of two classes, the first's column would add nothing.
     indicators = known.indicators(num_classes)[:, int(num_classes == 2 and not known.multilabel) :]
     labels = np.zeros((graph.num_nodes, indicators.shape[1] + 1), np.float32)
     labels[known.nodes] = np.column_stack([indicators, np.ones(len(known))])
-    blocks = []
+    parts = [
+        np.hstack(list(_spread(graph, labels * (folds != fold)[:, None], nodes[folds[nodes] == fold], hops)))
+        for fold in np.unique(folds[nodes])
+    ]
+    return np.vstack(parts)[np.argsort(np.argsort(folds[nodes], kind="stable"))]
+
+
+def _spread(graph: Graph, labels: np.ndarray, rows: np.ndarray, hops: int) -> Iterator[np.ndarray]:
     for direction in graph.directions:
-        blocks.append(counts := _times(direction, labels))
-        blocks += [_shares(counts), _shares(_times(direction.normalized("column"), labels))]
-    if hops > 1:
-        blocks += [_shares(_two_steps(graph.undirected.normalized(kind), labels)) for kind in ("row", "column")]
-    return np.hstack(blocks)
-
-
-def _two_steps(graph: Graph, labels: np.ndarray) -> np.ndarray:
-    """(P² − diag P²) Y. Rounding must not leave a trace of a node's own label, so it is worked in float64."""
-    walk = sp.csr_array(graph.to_scipy(), dtype=np.float64, copy=True)
-    spread = walk @ (walk @ labels)
-    others = spread - (walk * walk.T).sum(axis=1)[:, None] * labels
-    return np.where(others > 1e-12 * spread, others, 0).astype(np.float32)
+        counts = direction.to_scipy()[rows] @ labels
+        yield from (counts, _shares(counts), _shares(direction.normalized("column").to_scipy()[rows] @ labels))
+    for kind in ("row", "column") if hops > 1 else ():
+        walk = graph.undirected.normalized(kind)
+        yield _shares(walk.to_scipy()[rows] @ _times(walk, labels))
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from nodewise.dataset import Matrix
 from nodewise.graph import Graph
@@ -32,5 +33,6 @@ def spectral_features(graph: Graph, width: int) -> np.ndarray:
 def _right_singular_vectors(matrix: Matrix, count: int, rounds: int) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
-    vectors = randomized_svd(matrix, min(count, *matrix.shape), n_iter=rounds, random_state=0)[2]
+    with threadpool_limits(1, "blas"):  # The last digits depend on the number of threads.
+        vectors = randomized_svd(matrix, min(count, *matrix.shape), n_iter=rounds, random_state=0)[2]
     return np.ascontiguousarray(vectors.T, np.float32)

@@ -37,6 +37,16 @@ class Until:
         return time.time() >= self.deadline
 
 
+def _whole(order: Order, result: Fitted | Exception | None, number: int) -> Predictor:
+    if isinstance(result, InputError):
+        raise InputError(f"Member {number}, {order.recipe.name}: {result}") from result
+    if isinstance(result, Exception):
+        raise result
+    if result is None or result.cut_short:
+        raise TimeoutError
+    return result.predictor
+
+
 class EnsemblePredictor(Predictor):
     valid: np.ndarray
     """The validation nodes' probabilities, after a fit that tuned on them."""
@@ -44,22 +54,16 @@ class EnsemblePredictor(Predictor):
     def fit(self, task: Task, job: Job) -> None:
         """If `job.deadline` comes first, it raises TimeoutError."""
         choices = job.choices.get("members") or [{}] * len(self.recipe.members)
-        results: dict[Order, Fitted | InputError] = {}
+        results: dict[Order, Fitted | Exception] = {}
         with Lanes(task, job.memory, job.progress) as lanes:
             seconds = self.recipe.training.seconds / math.ceil(len(choices) / lanes.count)
             recipes = (self._member_recipe(member, task, seconds) for member in self.recipe.members)
             orders = [Order(recipe, Until(job.deadline), each) for recipe, each in zip(recipes, choices, strict=True)]
             lanes.run((order for order in orders if time.time() < job.deadline), results.__setitem__)
-        if lanes.interrupted:
-            raise KeyboardInterrupt
-        if time.time() >= job.deadline:
-            raise TimeoutError
-        members = []
-        for number, order in enumerate(orders, 1):
-            if isinstance(result := results[order], InputError):
-                raise InputError(f"Member {number}, {order.recipe.name}: {result}") from result
-            members.append(result.predictor)
-        self.assemble(members, task, job.choices)
+            if lanes.interrupted:
+                raise KeyboardInterrupt
+            members = [_whole(order, results.get(order), number) for number, order in enumerate(orders, 1)]
+            self.assemble(members, task, job.choices)
 
     def _member_recipe(self, member: Member, task: Task, seconds: float) -> Recipe:
         """The ensemble's seed is added to the member's. Its metric, and its precision if it sets one, rule."""

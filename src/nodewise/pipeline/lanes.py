@@ -11,8 +11,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -20,10 +20,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from nodewise.dataset import Task
-from nodewise.errors import InputError
 from nodewise.pipeline import memory, resources
+from nodewise.pipeline.interruption import deferred_interrupt
 from nodewise.pipeline.kinds import make_member
 from nodewise.pipeline.predictor import Job, Predictor
 from nodewise.recipes import Recipe
@@ -57,6 +58,12 @@ class Fitted:
     seconds: float
     predict_seconds: float
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether it was stopped before its own settings would have stopped it."""
+        history = self.predictor.history
+        return bool(history.epochs) and not history.finished(self.predictor.recipe.training)
+
 
 def lane_count(task: Task, memory_limit: float) -> int:
     if _size(task) >= _LARGE:
@@ -75,26 +82,30 @@ class Lanes:
     def __init__(self, task: Task, memory_limit: float, progress: Progress | None = None) -> None:
         self.task, self.progress, self.count = task, progress, lane_count(task, memory_limit)
         self.memory = memory.limit(memory_limit) / memory.GIB / self.count if self.count > 1 else memory_limit
-        self.interrupted, self._lock, self._exits = False, threading.Lock(), ExitStack()
+        self._lock, self._exits, self._aborted = threading.Lock(), ExitStack(), False
 
     def __enter__(self) -> Lanes:
         self._folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="nodewise-")))
-        self._exits.enter_context(_first_interrupt(self._interrupt))
+        self._interruption = self._exits.enter_context(deferred_interrupt())
+        self._interruption.listeners.append(halt := (self._folder / "stop").touch)
+        self._exits.callback(self._interruption.listeners.remove, halt)
+        if _size(self.task) < _LARGE:
+            self._exits.enter_context(threadpool_limits(1, "blas"))
         self._opened = time.monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def _interrupt(self) -> None:
-        self.interrupted = True
-        (self._folder / "stop").touch()
+    @property
+    def interrupted(self) -> bool:
+        return self._interruption.happened or self._aborted
 
-    def run(self, orders: Iterator[Order], done: Callable[[Order, Fitted | InputError], None]) -> None:
+    def run(self, orders: Iterator[Order], done: Callable[[Order, Fitted | Exception], None]) -> None:
         """Fit each order. `orders` and `done` are called by one lane at a time, so an order can follow results."""
         drained = threading.Event()
 
-        def lane(fit: Callable[[Order], Fitted | InputError]) -> None:
+        def lane(fit: Callable[[Order], Fitted | Exception]) -> None:
             while True:
                 with self._lock:
                     order = None if self.interrupted else next(orders, None)
@@ -118,18 +129,19 @@ class Lanes:
                     other.result()
             except BaseException:
                 drained.set()
-                self._interrupt()
+                self._aborted = True
+                if any(other.running() for other in others):
+                    self._pool().shutdown(wait=False, kill_workers=True)
                 raise
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+    def _pool(self) -> Any:
         import loky
 
         _workers_seen[0] = time.monotonic()
-        pool = loky.get_reusable_executor(
-            self.count - 1, timeout=_IDLE_SECONDS, env=_WORKER_ENVIRONMENT, initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
+        return loky.get_reusable_executor(
+            self.count - 1, timeout=_IDLE_SECONDS, env=_WORKER_ENVIRONMENT,
+            initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN),
         )  # fmt: skip
-        return pool.submit(function, *arguments)
 
     def _await_worker(self, drained: threading.Event) -> bool:
         """A worker takes its first order only when it is up, so that no fit waits for its imports."""
@@ -139,22 +151,22 @@ class Lanes:
         with self._lock:
             if not (self._folder / "task").exists():
                 (self._folder / "task").write_bytes(pickle.dumps(self.task))
-            ready = self._submit(_load_task, self._folder)
+            ready = self._pool().submit(_load_task, self._folder)
         while not wait([ready], _POLL_SECONDS).done:
             if drained.is_set():
                 return False
         return ready.exception() is None
 
-    def _fit_far(self, order: Order) -> Fitted | InputError:
+    def _fit_far(self, order: Order) -> Fitted | Exception:
         try:
-            return self._submit(_fit_in_worker, self._folder, order, self.memory).result()
+            return self._pool().submit(_fit_in_worker, self._folder, order, self.memory).result()
         except BrokenExecutor:
-            return InputError("Its worker process was killed, perhaps for lack of memory. Try --threads 1.")
+            return MemoryError("Its worker process was killed, perhaps for lack of memory. Try --threads 1.")
         finally:
             _workers_seen[0] = time.monotonic()
 
 
-def _fit(task: Task, order: Order, folder: Path, limit: float, progress: Progress | None) -> Fitted | InputError:
+def _fit(task: Task, order: Order, folder: Path, limit: float, progress: Progress | None) -> Fitted | Exception:
     def stop(history: History) -> bool:
         return (folder / "stop").exists() or bool(order.stop and order.stop(history))
 
@@ -164,7 +176,7 @@ def _fit(task: Task, order: Order, folder: Path, limit: float, progress: Progres
         fitted, valid = time.perf_counter(), np.empty((0, task.num_classes), np.float32)
         if len(task.valid):
             valid = predictor.probabilities(task.graph, task.features, task.train, task.valid.nodes)
-    except InputError as error:
+    except Exception as error:  # The caller decides: a search goes on without this fit.
         return error
     return Fitted(predictor, valid, fitted - started, time.perf_counter() - fitted)
 
@@ -178,24 +190,5 @@ def _load_task(folder: Path) -> None:
     _task_in(folder)
 
 
-def _fit_in_worker(folder: Path, order: Order, limit: float) -> Fitted | InputError:
+def _fit_in_worker(folder: Path, order: Order, limit: float) -> Fitted | Exception:
     return _fit(_task_in(folder), order, folder, limit, None)
-
-
-@contextmanager
-def _first_interrupt(handle: Callable[[], None]) -> Iterator[None]:
-    """Only the main thread gets signals, and a program's own handler is left alone."""
-    before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or before is not signal.default_int_handler:
-        yield
-        return
-
-    def once(*_: Any) -> None:
-        signal.signal(signal.SIGINT, before)
-        handle()
-
-    signal.signal(signal.SIGINT, once)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)

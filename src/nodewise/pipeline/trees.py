@@ -57,8 +57,8 @@ class TreePredictor(TrainedPredictor):
             booster.add_valid(
                 table.create_valid(rows[len(truth) :], np.zeros(len(task.valid)), params=parameters), "valid"
             )
-        self.history = self._boost(booster, task, job)
-        self.booster = lightgbm.Booster(model_str=booster.model_to_string(self.history.best_epoch))
+        self.history, rounds = self._boost(booster, task, job)
+        self.booster = lightgbm.Booster(model_str=booster.model_to_string(rounds))
         self._tune_correction(task, job)
 
     @property
@@ -90,8 +90,9 @@ class TreePredictor(TrainedPredictor):
             "verbosity": -1,
         }
 
-    def _boost(self, booster: lightgbm.Booster, task: Task, job: Job) -> History:
-        history, settings, losses = History(), self.recipe.training, []
+    def _boost(self, booster: lightgbm.Booster, task: Task, job: Job) -> tuple[History, int]:
+        """The history, and LightGBM's count of rounds at the best epoch: it drops a round that finds no split."""
+        history, settings, losses, rounds = History(), self.recipe.training, [], []
         truth = task.train.indicators(task.num_classes)
 
         # With a loss of our own, one booster serves two classes, many classes and many labels alike.
@@ -104,6 +105,7 @@ class TreePredictor(TrainedPredictor):
         while not history.finished(settings):
             started = time.perf_counter()
             booster.update(fobj=slopes)
+            rounds.append(booster.current_iteration())
             due = len(task.valid) and history.validation_is_due(settings)
             figures = self._validate(booster, task) if due else ()
             epoch = Epoch(len(history.epochs) + 1, settings.epochs, losses.pop(), *figures)
@@ -113,7 +115,7 @@ class TreePredictor(TrainedPredictor):
                 job.progress(epoch)
             if job.stop and job.stop(history):
                 break
-        return history
+        return history, rounds[history.best_epoch - 1]
 
     def _validate(self, booster: lightgbm.Booster, task: Task) -> tuple[float, float]:
         metric, labels = self.tuning_metric(task), task.valid.values
@@ -143,7 +145,7 @@ class TreePredictor(TrainedPredictor):
                 blocks += [own[nodes]] * (own.shape[1] < features.shape[1] and not self.recipe.features.components)
             blocks += [block[nodes] for block in neighbourhood.neighbour_aggregates(graph, columns, trees.hops)]
         if trees.hops and trees.labels:
-            blocks.append(neighbourhood.label_features(graph, known, len(self.prior), trees.hops)[nodes])
+            blocks.append(neighbourhood.label_features(graph, known, len(self.prior), nodes, trees.hops))
         if sp.issparse(blocks[0]):
             return sp.hstack(list(map(sp.csr_matrix, blocks)), format="csr", dtype=np.float32)
         return np.hstack(blocks, dtype=np.float32)

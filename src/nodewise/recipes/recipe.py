@@ -217,7 +217,7 @@ class Recipe:
 
 def _only_run_options(keys: Iterable[str]) -> bool:
     """Whether these settings leave a recipe the one whose score was published."""
-    return set(keys) <= {"training.seed", "training.precision", "training.metric"}
+    return set(keys) <= {"training.seed", "training.precision"}
 
 
 def _texts(tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Field:
         weights[allowed] = blend.weights
         return selection.Blend(weights, blend.errors)
 
-    def settle(self, expects_help: bool, affordable: Callable[[list[Candidate]], bool]) -> bool | None:
+    def settle(self, doubted: bool, affordable: Callable[[list[Candidate]], bool]) -> bool | None:
         """Fix the weights, and say whether the graph helps. Members go, the least useful first, until `affordable`."""
         uses_graph = np.array([each.recipe.reads_edges for each in self.candidates])
         allowed, helps = np.ones(len(uses_graph), bool), None
@@ -89,9 +89,9 @@ class Field:
             contenders = (self.weights > 0) | (self._blend(~uses_graph).weights > 0)
             logits = [each.logits for each in compress(self.candidates, contenders)]
             helps = bool(uses_graph[contenders].any()) and selection.graph_helps(
-                logits, uses_graph[contenders], self._labels, self._offsets, expects_help
+                logits, uses_graph[contenders], self._labels, self._offsets, doubted
             )
-            allowed = allowed if helps else ~uses_graph
+            allowed = ~uses_graph if helps is False else allowed
         self.weights = self._blend(allowed).weights
         while len(self.members) > 1 and not affordable(self.members):
             allowed = self.weights > 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -40,6 +42,10 @@ class Entry:
         return Recipe.from_dict(self.settings)
 
 
+def best_first(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(sorted(entries, key=lambda entry: math.inf if entry.score is None else -entry.score))
+
+
 @dataclass(frozen=True, repr=False)
 class Leaderboard:
     """The candidates, best first. Validation scores flatter, since they made the choices."""
@@ -49,10 +55,12 @@ class Leaderboard:
     score: float
     """The ensemble's."""
     graph_helps: bool | None
-    """False if the ensemble was made without the edges; None if no model without them was there to compare."""
+    """False if the ensemble was made without the edges; None if the search could not tell whether they help."""
     smoothed: bool
     seconds: float
     ending: Ending
+    folds: int = 1
+    """With several, each had its own search, and the scores are means over them."""
 
     @property
     def summary(self) -> str:
@@ -60,7 +68,8 @@ class Leaderboard:
         return (
             f"The search tried {len(self.entries):,} candidate{'s' * (len(self.entries) > 1)} in "
             f"{self.seconds:,.0f} s, and ended because {_ENDINGS[self.ending]}. "
-            f"It kept {kept}{', with Correct & Smooth' * self.smoothed}: validation {self.metric} {self.score:.1%}."
+            f"It kept {kept}{', with Correct & Smooth' * self.smoothed}: validation {self.metric} {self.score:.1%}"
+            + (f", the mean of {self.folds} folds." if self.folds > 1 else ".")
         )
 
     @property

@@ -79,7 +79,8 @@ class Profile:
         if model.kind == "trees":
             columns = table_width(recipe, task.graph, task.features.shape[1], task.num_classes)
             cells = len(task.train) * (columns + _stored(task.features) / task.graph.num_nodes)
-            return (task.num_classes - 1) * (_PER_TREE + _PER_TREE_CELL * cells * (1 - recipe.trees.column_dropout))
+            outputs = 1 if task.num_classes == 2 and not task.train.multilabel else task.num_classes
+            return outputs * (_PER_TREE + _PER_TREE_CELL * cells * (1 - recipe.trees.column_dropout))
         width = model.width * model.heads if model.hidden_layers else task.num_classes
         hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
         components = recipe.features.components

@@ -8,6 +8,7 @@ from nodewise.training import History
 
 _FIRST_CHECK, _CHECK_EVERY = 40, 10  # Epochs.
 _OPTIMISM = 2
+_FLAWLESS_LOSS = 0.02  # Below this the loss still falls, for as long as one cares to train.
 _NEAR = 0.1  # A candidate with this much more error than the best may still add to an ensemble.
 
 
@@ -20,7 +21,8 @@ def bar_for(best: float, nodes: int) -> float:
 class Pruner:
     """Times are those of `time.time`, which every process shares."""
 
-    bar: float = -math.inf
+    bar: float | None = None
+    """Without one, only the clock stops it."""
     best: float = -math.inf
     turn_ends: float = math.inf
     """After this, only a candidate that is ahead of the `best` goes on."""
@@ -28,17 +30,20 @@ class Pruner:
 
     def __call__(self, history: History) -> bool:
         now, done = time.time(), len(history.epochs)
-        if now >= self.deadline:
+        if now >= self.deadline or (now >= self.turn_ends and _best_until(history, done) <= self.best):
             return True
-        if now >= self.turn_ends and _best_until(history, done) <= self.best:
-            return True
-        return done >= _FIRST_CHECK and not done % _CHECK_EVERY and self.is_weak(history)
+        return bool(self.verdict(history))
 
-    def is_weak(self, history: History) -> bool:
-        """Whether it would stay under the bar, even if it gained twice what the last half of its epochs gained."""
+    def verdict(self, history: History) -> str:
+        """Why its scores make further epochs pointless; blank if they don't."""
         done = len(history.epochs)
+        if self.bar is None or done < _FIRST_CHECK or done % _CHECK_EVERY:
+            return ""
+        if history.best.valid_score == 1 and (history.best.valid_loss or 0) < _FLAWLESS_LOSS:
+            return "stopped as flawless"
+        # Weak means under the bar, even if it went on to gain twice what the last half of its epochs gained.
         latest, earlier = _best_until(history, done), _best_until(history, done // 2)
-        return latest + _OPTIMISM * (latest - earlier) < self.bar
+        return "stopped as weak" * (latest + _OPTIMISM * (latest - earlier) < self.bar)
 
 
 def _best_until(history: History, epoch: int) -> float:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,7 +23,7 @@ from nodewise.pipeline.lanes import Fitted, Lanes, Order
 from nodewise.recipes import Member, Recipe
 from nodewise.search import pruning
 from nodewise.search.field import Candidate, Field
-from nodewise.search.leaderboard import Ending, Entry, Leaderboard
+from nodewise.search.leaderboard import Ending, Entry, Leaderboard, best_first
 from nodewise.search.portfolio import least_seconds, portfolio
 from nodewise.search.profile import Profile, default_seconds
 from nodewise.search.tuning import Tuner
@@ -34,7 +36,7 @@ _REFIT_MARGIN = 1.4  # A refit has more labels, and its members don't share out 
 _SMOOTHING_STEPS, _SMOOTHING_SHARE = 1500, 0.05  # Tuning Correct & Smooth takes so many, and may have that much time.
 _PASSES = 2.5  # Each member predicts for the finish and for the caller, on more nodes than it was timed on.
 _SETTLING_SHARE = 0.01
-_UNVALIDATED_EPOCHS = 200
+_UNVALIDATED_EPOCHS, _UNVALIDATED_SHARE = 200, 0.8
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class SearchStep:
 
 
 class SearchedEnsemble(EnsemblePredictor):
-    leaderboard: Leaderboard | None = None
-    refit_seconds: Sequence[float] = ()
+    leaderboard: Leaderboard
+    refit_seconds: Sequence[float]
     """For each member."""
 
 
@@ -67,10 +69,10 @@ def leaderboard_of(predictor: Predictor) -> Leaderboard | None:
 
 def search(
     recipe: Recipe, task: Task, budget: Budget, memory: float = 0, report: Callable[[SearchStep], None] | None = None
-) -> SearchedEnsemble:
+) -> EnsemblePredictor:
     """Find an ensemble for the task. Ctrl-C ends the search, and the ensemble is made of what there is."""
     if not len(task.valid):
-        return _best_guess(recipe, task, memory)
+        return _best_guess(recipe, task, budget, memory)
     return _Search(recipe, task, budget, memory, report).run()
 
 
@@ -87,11 +89,13 @@ def ensemble_recipe(auto: Recipe, members: Sequence[Member], smooths: bool = Fal
     return recipe.renamed("auto-ensemble", "The ensemble that a search found.")
 
 
-def _best_guess(recipe: Recipe, task: Task, memory: float) -> SearchedEnsemble:
+def _best_guess(recipe: Recipe, task: Task, budget: Budget, memory: float) -> EnsemblePredictor:
     """With no labels to compare candidates on, the diagnosis alone chooses."""
-    first = portfolio(Profile.of(task), default_seconds(task.graph))[0]
+    first = portfolio(Profile.of(task), min(budget.seconds, default_seconds(task.graph)))[0]
     training = {"epochs": recipe.search.epochs or _UNVALIDATED_EPOCHS, "select": "last"}
-    ensemble = SearchedEnsemble(ensemble_recipe(recipe, [Member(first.set_usable({"training": training}))]))
+    if math.isfinite(budget.seconds):
+        training["seconds"] = round(_UNVALIDATED_SHARE * budget.seconds, 1) or budget.seconds
+    ensemble = EnsemblePredictor(ensemble_recipe(recipe, [Member(first.set_usable({"training": training}))]))
     ensemble.fit(task, Job(memory=memory))
     return ensemble
 
@@ -114,8 +118,9 @@ class _Search:
             self.smoothing_seconds = 0
         self.most = recipe.search.candidates or (len(self.bases) if recipe.search.epochs else math.inf)
         self.tuners: dict[str, Tuner] = {}
+        self.too_slow: set[str] = set()
         self.families: dict[Order, str] = {}
-        self.failures: list[tuple[Recipe, InputError]] = []
+        self.failures: list[tuple[Recipe, Exception]] = []
         self.generator = np.random.default_rng(recipe.training.seed)
         self.ending: Ending = "count"
 
@@ -125,7 +130,7 @@ class _Search:
             if self.timed:
                 self.lanes.run(orders, self._record)
             while not self.timed and not self.lanes.interrupted and (drawn := list(islice(orders, _ROUND))):
-                results: dict[Order, Fitted | InputError] = {}
+                results: dict[Order, Fitted | Exception] = {}
                 self.lanes.run(iter(drawn), results.__setitem__)
                 for order in filter(results.__contains__, drawn):
                     self._record(order, results[order])
@@ -141,15 +146,13 @@ class _Search:
                 return
             family = waiting.pop(0) if waiting else self._promising_family()
             if family is None or (tried[family] and self._has_stalled()):
-                self.ending = "no gain"
+                self.ending = "time" if family is None and self.too_slow else "no gain"
                 return
             tried[family] += 1
             recipe = self.bases[family] if tried[family] == 1 else self._tuner(family).ask(f"{family}-{tried[family]}")
             if self.field.candidates and least_seconds(recipe, self.profile) > self.speed * self._seconds_left():
-                if tried[family] == 1:
-                    continue
-                self.ending = "time"
-                return
+                self.too_slow.add(family)
+                continue
             order = Order(self._for_this_search(recipe), self._pruner())
             self.families[order] = family
             yield order
@@ -175,6 +178,7 @@ class _Search:
                 shares[each.family] = shares.get(each.family, _EXPLORATION) + weight / field.weights.sum()
         chances = {name: share / math.sqrt(costs[name]) for name, share in shares.items()}
         chances = chances or {name: 1 for name, base in self.bases.items() if base.trains}
+        chances = {name: chance for name, chance in chances.items() if name not in self.too_slow}
         if not chances or len(self.failures) > len(self.bases):
             return None
         return str(self.generator.choice(list(chances), p=np.divide(list(chances.values()), sum(chances.values()))))
@@ -188,7 +192,8 @@ class _Search:
         if self.recipe.search.epochs:
             return pruning.Pruner(deadline=time.time() + self._seconds_left())
         best, now = self.field.best_score, time.time()
-        bar = pruning.bar_for(best, len(self.task.valid))
+        # Where the validation labels can't give the metric, a network's epochs have no score to compare.
+        bar = pruning.bar_for(best, len(self.task.valid)) if self.field.metric == self.metric else None
         return pruning.Pruner(bar, best, now + _TURN * self.budget.seconds, now + self._seconds_left())
 
     def _seconds_left(self) -> float:
@@ -205,9 +210,11 @@ class _Search:
         predicting = _PASSES * sum(each.fitted.predict_seconds for each in members)
         return predicting + self.smoothing_seconds + _SETTLING_SHARE * self.budget.seconds
 
-    def _record(self, order: Order, result: Fitted | InputError) -> None:
+    def _record(self, order: Order, result: Fitted | Exception) -> None:
         family, loss = self.families[order], math.inf
-        if isinstance(result, InputError):
+        if isinstance(result, Exception):
+            if not isinstance(result, InputError):
+                logging.getLogger("nodewise").warning(f"The candidate {order.recipe.name} failed: {result!r}")
             self.failures.append((order.recipe, result))
         else:
             loss = self.field.add(family, result, self._why_stopped(order, result)).loss
@@ -216,11 +223,10 @@ class _Search:
         self._report()
 
     def _why_stopped(self, order: Order, fitted: Fitted) -> str:
-        history = fitted.predictor.history
-        if not history.epochs or history.finished(order.recipe.training):
+        if not fitted.cut_short:
             return ""
-        weak = isinstance(order.stop, pruning.Pruner) and order.stop.is_weak(history)
-        return "stopped as weak" if weak else "interrupted" if self.lanes.interrupted else "out of time"
+        verdict = cast(pruning.Pruner, order.stop).verdict(fitted.predictor.history)
+        return verdict or ("interrupted" if self.lanes.interrupted else "out of time")
 
     def _report(self) -> None:
         if self.report:
@@ -236,7 +242,7 @@ class _Search:
 
     def _finish(self) -> SearchedEnsemble:
         field, task = self.field, self.task
-        helps = field.settle(bool(self.profile.homophily), self._affordable)
+        helps = field.settle(self.profile.homophily == 0, self._affordable)
         # Weights apply to each member's own logits, so they take in its temperature.
         kept = [(weight / each.temperature, each) for weight, each in zip(field.weights, field.candidates, strict=True)]
         members = {each.recipe.name: Member(self._pinned(each), weight) for weight, each in kept if weight}
@@ -286,4 +292,4 @@ class _Search:
             Entry(recipe.name, None, 0.0, 0.0, 0, recipe.reads_edges, f"failed: {error}", recipe.to_dict())
             for recipe, error in self.failures
         )
-        return (*sorted(entries, key=lambda entry: -(entry.score or 0)), *failed)
+        return best_first([*entries, *failed])

@@ -11,8 +11,8 @@ from nodewise.pipeline import calibration
 MOST_MEMBERS = 10
 
 _MOST_CONSIDERED = 24
-_SMALLEST_SHARE = 0.02
-_CLEAR_GAIN = 2.0  # Standard errors.
+SMALLEST_SHARE = 0.02
+_CLEAR_GAIN, _LIKELY_GAIN = 2.0, 1.0  # Standard errors.
 _FOLDS = 5
 
 
@@ -33,7 +33,7 @@ def blend(logits: Sequence[np.ndarray], losses: Sequence[float], labels: np.ndar
         if not fitted.any():  # Nothing predicts anything.
             fitted[0] = 1
         heaviest = np.argsort(-fitted, kind="stable")[:MOST_MEMBERS]
-        heaviest = heaviest[fitted[heaviest] >= _SMALLEST_SHARE * fitted.sum()]
+        heaviest = heaviest[fitted[heaviest] >= SMALLEST_SHARE * fitted.sum()]
         if len(heaviest) == np.count_nonzero(fitted):
             break
         kept = kept[np.sort(heaviest)]
@@ -43,15 +43,16 @@ def blend(logits: Sequence[np.ndarray], losses: Sequence[float], labels: np.ndar
 
 
 def graph_helps(
-    logits: Sequence[np.ndarray], uses_graph: np.ndarray, labels: np.ndarray, offsets: bool, expected: bool
-) -> bool:
+    logits: Sequence[np.ndarray], uses_graph: np.ndarray, labels: np.ndarray, offsets: bool, doubted: bool
+) -> bool | None:
     """Whether all the candidates together beat those without the graph, on nodes that didn't choose their weights.
 
-    Any gain will do if the training labels already made it `expected`. Otherwise it must be clear.
+    If it is `doubted`, the gain must be clear. Otherwise a difference too small to tell gives None.
     """
     everyone = np.stack(logits)
     gains = _held_out_errors(everyone[~uses_graph], labels, offsets) - _held_out_errors(everyone, labels, offsets)
-    return bool(gains.mean() >= 0 if expected else metrics.standard_errors(gains) > _CLEAR_GAIN)
+    gain = metrics.standard_errors(gains)
+    return gain > _CLEAR_GAIN if doubted else None if abs(gain) < _LIKELY_GAIN else gain > 0
 
 
 def _held_out_errors(logits: np.ndarray, labels: np.ndarray, offsets: bool) -> np.ndarray:

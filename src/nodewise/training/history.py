@@ -39,6 +39,7 @@ class History:
     def finished(self, settings: TrainingSettings) -> bool:
         done = len(self.epochs)
         stalled = 0 < settings.patience <= done - max(self.best_epoch, settings.warmup)
+        stalled = stalled and self.epochs[-1].valid_loss is not None
         return done >= settings.epochs or stalled or 0 < settings.seconds <= self.seconds
 
     def validation_is_due(self, settings: TrainingSettings) -> bool:
