@@ -48,7 +48,7 @@ def test_a_recipe_round_trips_through_toml(name, tmp_path):
     ("settings", "message"),
     [
         ({"model.widht": 3}, "Did you mean model.width"),
-        ({"epochs": 3}, "Did you mean training.epochs"),
+        ({"epochs": 3}, "Did you mean search.epochs or training.epochs"),
         ({"model.heads": 4}, "no effect on model.kind = gcn"),
         ({"dropout.attention": 0.1}, "no effect on model.kind = gcn"),
         ({"label_input.rate": 0, "label_input.reuse": 1}, "no effect while label_input.rate = 0"),

@@ -66,7 +66,7 @@ def fit_pool(logits: np.ndarray, labels: np.ndarray, offsets: bool) -> tuple[np.
 
     bounds = [(0, None)] * count + [(None, None) if offsets else (0, 0)] * logits.shape[2]
     start = np.concatenate([np.full(count, 1 / count), np.zeros(logits.shape[2])])
-    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-5}).x
+    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-8}).x
     return best[:count], best[count:]
 
 

@@ -15,7 +15,7 @@ from nodewise.dataset import Labels, Matrix, Task
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.nn import Network, Shape
-from nodewise.pipeline import memory, resources
+from nodewise.pipeline import calibration, memory, resources
 from nodewise.pipeline.predictor import Job, TrainedPredictor, under
 from nodewise.pipeline.preparation import Preparation
 from nodewise.sampling import rings
@@ -41,6 +41,7 @@ class NeuralPredictor(TrainedPredictor):
         ):
             torch.default_generator.manual_seed(recipe.training.seed)
             self._build(task.train.multilabel, job.module)
+            self._start_at_label_shares(task)
             self.history = training.train(
                 self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint, job.stop
             )
@@ -68,6 +69,13 @@ class NeuralPredictor(TrainedPredictor):
         network = Network(self.recipe, self.shape) if module is None else copy.deepcopy(module)
         dtype = getattr(torch, self.precision)
         self.classifier = training.Classifier(network, self.recipe, self.shape.classes, multilabel, dtype)
+
+    @torch.no_grad()
+    def _start_at_label_shares(self, task: Task) -> None:
+        """Most labels of multi-label data are rare. From a bias of 0, the first epochs would learn only that."""
+        if task.train.multilabel and isinstance(network := self.classifier.network, Network):
+            shares = calibration.class_shares(task.train.values)
+            cast(torch.Tensor, network.layers[-1].bias).copy_(torch.from_numpy(shares).logit())
 
     @property
     def parameters(self) -> int:

@@ -25,7 +25,7 @@ REPORT_FILE = "report.html"
 STAGING = ".nodewise-partial-"
 # A cell that a spreadsheet would compute. Plain numbers, lone signs and handles such as @alice are not.
 _FORMULA = r"(?s)\s*(?:=|@.*[(|!]|[+-](?![\d.]*(?:[eE][+-]?\d+)?\s*$))"
-_REPORT_SECONDS, _SECONDS_PER_CELL = 2.5, 1e-6
+_REPORT_SECONDS, _SECONDS_PER_CELL = 3.0, 1e-6
 
 Writer = Callable[[Path], object]
 

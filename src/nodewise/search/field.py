@@ -13,6 +13,7 @@ from nodewise.pipeline.lanes import Fitted
 from nodewise.recipes import Recipe
 from nodewise.search import selection
 
+_MORE_LABELS = 1.3
 _MOST_CELLS = 2**18  # Of validation nodes × classes. More would slow each choice, and hardly change it.
 _WORTHWHILE_SHARE, _WORTHWHILE_NODES = 0.002, 0.5  # Of the Brier score: a smaller gain is noise.
 
@@ -35,9 +36,10 @@ class Candidate:
 
     @property
     def refit_seconds(self) -> float:
-        """A refit stops at the best epoch."""
+        """A refit stops at the best epoch. It has more labels, which makes trees slower."""
         history = self.fitted.predictor.history
-        return self.fitted.seconds - history.seconds * (1 - history.best_epoch / max(1, len(history.epochs)))
+        seconds = self.fitted.seconds - history.seconds * (1 - history.best_epoch / max(1, len(history.epochs)))
+        return seconds * (_MORE_LABELS if self.recipe.model.kind == "trees" else 1)
 
 
 class Field:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nodewise.recipes import Member, Recipe
+from nodewise.search.clock import refit_seconds
 from nodewise.search.leaderboard import Entry, Leaderboard, best_first
-from nodewise.search.run import SearchedEnsemble, ensemble_recipe, refit_seconds
+from nodewise.search.run import SearchedEnsemble, ensemble_recipe
 from nodewise.search.selection import MOST_MEMBERS, SMALLEST_SHARE
 
 

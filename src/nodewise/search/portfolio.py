@@ -6,25 +6,28 @@ from nodewise.recipes import Recipe
 from nodewise.search.profile import Profile
 
 _WORTHWHILE_EPOCHS = 150  # A network is narrowed until its share of the budget pays for this many.
-_LEAST_EPOCHS = 40
-_SHARE = 0.7
+_LEAST_EPOCHS, _LEAST_ROUNDS = 40, 80
+_SHARE, _QUICK = 0.7, 0.25
 _NARROWEST = 16
 _DENSE = 30  # Neighbours. Around so many, a few hops reach everyone.
 _ALIKE = 0.005  # Below this λ_f, neighbours' features say little that a node's own don't.
 
 
 def portfolio(profile: Profile, seconds: float) -> list[Recipe]:
-    """The likeliest winner comes first. `seconds` is the processor time that one candidate could have."""
+    """The likeliest winner comes first. `seconds` is the time that one candidate could have."""
     recipes = _without_graph(profile) | _with_graph(profile)
     wanted = [recipes[name].renamed(name) for name in _order(profile) if name in recipes]
     sized = [_narrowed(recipe, profile, _SHARE * seconds) for recipe in wanted]
     affordable = [recipe for recipe in sized if least_seconds(recipe, profile) <= _SHARE * seconds]
+    # One that would take most of the time must not keep the quicker ones from their turn.
+    affordable.sort(key=lambda recipe: least_seconds(recipe, profile) > _QUICK * seconds)
     return affordable or [min(sized, key=lambda recipe: least_seconds(recipe, profile))]
 
 
 def least_seconds(recipe: Recipe, profile: Profile) -> float:
     """With less time than this, a candidate would be stopped before it had learned anything."""
-    return profile.preparation_seconds(recipe) + profile.epoch_seconds(recipe) * (_LEAST_EPOCHS if recipe.trains else 1)
+    epochs = {"label-propagation": 1, "trees": _LEAST_ROUNDS}.get(recipe.model.kind, _LEAST_EPOCHS)
+    return profile.preparation_seconds(recipe) + profile.epoch_seconds(recipe) * epochs
 
 
 def _narrowed(recipe: Recipe, profile: Profile, seconds: float) -> Recipe:
@@ -109,7 +112,13 @@ def _convolutions(profile: Profile) -> dict[str, Recipe]:
     gcn = Recipe().set(
         {
             "features": _inputs(profile) | {"edge_sums": True},
-            "model": {"layers": 3 + plenty, "width": 64, "skip": True, "residual": True, "norm": "batch"},
+            "model": {
+                "layers": 3 + plenty,
+                "width": 64 * (1 + plenty),
+                "skip": True,
+                "residual": True,
+                "norm": "batch",
+            },
             "model.output": "linear",
             "dropout": {"input": 0.2 * wide, "hidden": 0.1 if plenty else 0.5 if wide else 0.2},
             "label_input.rate": 0.5,

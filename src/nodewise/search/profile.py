@@ -14,6 +14,7 @@ from nodewise.pipeline.trees import table_width
 from nodewise.recipes import Recipe
 
 _BUDGETS = (20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
+_AGREEMENT = 0.25
 _WIDE = 128  # Columns.
 _FEW_FOR_A_CLASS, _LOW_RATE = 60, 0.2
 _MOST_CELLS = 2**26  # λ_f is measured on as many columns as keep entries × columns below this.
@@ -32,21 +33,23 @@ class Profile:
     homophily: float | None
     """λ_l against chance: 1 if neighbours always agree, 0 at chance. None where too few edges join labelled nodes."""
     feature_smoothness: float
+    speed: float
+    """That of one fit here, against one core's."""
 
     @classmethod
-    def of(cls, task: Task) -> "Profile":
+    def of(cls, task: Task, speed: float = 1.0) -> "Profile":
         """From the training labels alone."""
         pairs = labelled_pairs(task.graph, task.train, task.num_classes)
         mixing = Mixing(pairs, task.train, task.num_classes)
         known = len(pairs.distances) >= ENOUGH_PAIRS or mixing.against_chance in ("above", "below")
         homophily = (mixing.adjusted_homophily if mixing.against_chance != "chance" else 0.0) if known else None
         columns = task.features[:, : max(8, _MOST_CELLS // max(1, task.graph.num_entries))]
-        return cls(task, homophily, diagnostics.feature_smoothness(task.graph, columns) or 0.0)
+        return cls(task, homophily, diagnostics.feature_smoothness(task.graph, columns) or 0.0, speed)
 
     @property
     def neighbours_agree(self) -> bool:
-        """Without evidence, it is the better guess."""
-        return self.homophily is None or self.homophily > 0.25
+        """Without evidence, it is the better guess. Nodes with many labels never agree in all of them."""
+        return self.homophily is None or self.homophily > (0 if self.task.train.multilabel else _AGREEMENT)
 
     @property
     def few_labels(self) -> bool:
@@ -73,9 +76,10 @@ class Profile:
         return self.task.graph.num_entries / self.task.graph.num_nodes
 
     def epoch_seconds(self, recipe: Recipe) -> float:
+        return self._core_seconds(recipe) / self.speed if recipe.trains else self.diffusion_seconds(_TUNING_STEPS)
+
+    def _core_seconds(self, recipe: Recipe) -> float:
         task, model = self.task, recipe.model
-        if model.kind == "label-propagation":
-            return self.diffusion_seconds(_TUNING_STEPS)
         if model.kind == "trees":
             columns = table_width(recipe, task.graph, task.features.shape[1], task.num_classes)
             cells = len(task.train) * (columns + _stored(task.features) / task.graph.num_nodes)
@@ -103,7 +107,8 @@ class Profile:
 
     def diffusion_seconds(self, steps: int) -> float:
         graph, classes = self.task.graph, self.task.num_classes
-        return steps * (_PER_LAYER / 10 + (graph.num_entries + graph.num_nodes) * (6 + classes) * _PER_GATHERED_CELL)
+        cells = (graph.num_entries + graph.num_nodes) * (6 + classes)
+        return steps * (_PER_LAYER / 10 + cells * _PER_GATHERED_CELL) / self.speed
 
 
 def default_seconds(graph: Graph) -> float:

@@ -8,6 +8,7 @@ from nodewise.training import History
 
 _FIRST_CHECK, _CHECK_EVERY = 40, 10  # Epochs.
 _OPTIMISM = 2
+_WORTH_WAITING = 0.02  # Of the error.
 _FLAWLESS_LOSS = 0.02  # Below this the loss still falls, for as long as one cares to train.
 _NEAR = 0.1  # A candidate with this much more error than the best may still add to an ensemble.
 
@@ -25,14 +26,18 @@ class Pruner:
     """Without one, only the clock stops it."""
     best: float = -math.inf
     turn_ends: float = math.inf
-    """After this, only a candidate that is ahead of the `best` goes on."""
+    """After this, only a candidate that is ahead of the `best`, and still gaining, goes on."""
     deadline: float = math.inf
 
     def __call__(self, history: History) -> bool:
-        now, done = time.time(), len(history.epochs)
-        if now >= self.deadline or (now >= self.turn_ends and _best_until(history, done) <= self.best):
+        now = time.time()
+        if now >= self.deadline or (now >= self.turn_ends and not self._is_pulling_ahead(history)):
             return True
         return bool(self.verdict(history))
+
+    def _is_pulling_ahead(self, history: History) -> bool:
+        latest, gain = _progress(history)
+        return latest > self.best and gain > _WORTH_WAITING * (1 - latest)
 
     def verdict(self, history: History) -> str:
         """Why its scores make further epochs pointless; blank if they don't."""
@@ -42,9 +47,11 @@ class Pruner:
         if history.best.valid_score == 1 and (history.best.valid_loss or 0) < _FLAWLESS_LOSS:
             return "stopped as flawless"
         # Weak means under the bar, even if it went on to gain twice what the last half of its epochs gained.
-        latest, earlier = _best_until(history, done), _best_until(history, done // 2)
-        return "stopped as weak" * (latest + _OPTIMISM * (latest - earlier) < self.bar)
+        latest, gain = _progress(history)
+        return "stopped as weak" * (latest + _OPTIMISM * gain < self.bar)
 
 
-def _best_until(history: History, epoch: int) -> float:
-    return max((each.valid_score or 0 for each in history.epochs[:epoch]), default=0)
+def _progress(history: History) -> tuple[float, float]:
+    """The best score, and how much of it the last half of the epochs added."""
+    scores = [each.valid_score or 0 for each in history.epochs]
+    return max(scores), max(scores) - max(scores[: len(scores) // 2], default=0)
