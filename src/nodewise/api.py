@@ -45,11 +45,11 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
 
     Args:
         data: What `nodewise.load` returned.
-        recipe: A name, a TOML file or a `Recipe`.
+        recipe: A name, a TOML file or a `Recipe`. The default, "auto", searches for an ensemble.
         split: Training, validation and test shares such as "70/10/20", in place of the data's own split.
         **options: `settings` (a dict of dotted keys), `epochs`, `time`, `metric`, `seed`, `precision`, `device`,
             `threads` and `memory`, as on the command line. Also `module`, your own network, which is called as
-            `module(graph, x)` and of which a copy is trained; `progress`, a function of a title and an `Epoch`;
+            `module(graph, x)` and of which a copy is trained; `progress`, a function of a title and each step;
             and `checkpoints`, a folder from which the same call resumes if it was stopped. They are deleted
             at the end, unless `keep_checkpoints`.
     """
