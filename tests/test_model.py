@@ -140,7 +140,7 @@ def test_a_full_disk_leaves_the_earlier_result_whole(model, tmp_path, monkeypatc
     def full(*_, **__):
         raise OSError(28, os.strerror(28))
 
-    monkeypatch.setattr(pd.DataFrame, "to_csv", full)
+    monkeypatch.setattr("pyarrow.csv.write_csv", full)
     for name in "old", "new":
         with pytest.raises(OSError, match="space"):
             model.save(tmp_path / name)

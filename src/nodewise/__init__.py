@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nodewise import diagnostics, nn, ops, propagation, sampling
+    from nodewise import diagnostics, nn, ops, propagation, sampling, synthetic
     from nodewise.api import ablate, evaluate, fit
     from nodewise.dataset import Dataset
     from nodewise.errors import InputError
@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from nodewise.graph import Graph
     from nodewise.io import load
     from nodewise.model import Model
+    from nodewise.preparing import prepare
     from nodewise.propagation import correct_and_smooth, label_propagation
     from nodewise.recipes import Recipe
 
 __all__ = [
     "Dataset", "Graph", "InputError", "Model", "Recipe", "ablate", "correct_and_smooth", "diagnose", "diagnostics",
-    "evaluate", "fit", "label_propagation", "load", "nn", "ops", "propagation", "sampling",
+    "evaluate", "fit", "label_propagation", "load", "nn", "ops", "prepare", "propagation", "sampling", "synthetic",
 ]  # fmt: skip
 
 # Names are imported on first use, so that the command line starts without PyTorch. The rest are packages.
@@ -34,6 +35,7 @@ _HOMES = {
     "fit": "api",
     "label_propagation": "propagation",
     "load": "io",
+    "prepare": "preparing",
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from torch import nn
 
-from nodewise import report
+from nodewise import ranks, report
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation import ablation, holdout, splits
@@ -51,7 +51,8 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
             `threads` and `memory`, as on the command line. Also `module`, your own network, which is called as
             `module(graph, x)` and of which a copy is trained; `progress`, a function of a title and each step;
             and `checkpoints`, a folder from which the same call resumes if it was stopped. They are deleted
-            at the end, unless `keep_checkpoints`.
+            at the end, unless `keep_checkpoints`. With `distributed=True`, the processes that torchrun started
+            share the fit, and each gets the model.
     """
     with _session(data, recipe, **options) as (trainer, _), keeping_best(trainer.recipe):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
@@ -117,6 +118,7 @@ def _session(
     threads: int | None = None,
     memory: float | None = None,
     overhead: float = 0,
+    distributed: bool = False,
     **options: Any,
 ) -> Iterator[tuple[Trainer, str]]:
     """A trainer and its device, with the threads set."""
@@ -131,9 +133,15 @@ def _session(
         raise InputError(f"--memory must be above 0 GiB, not {memory}.")
     folder = None if checkpoints is None else Path(checkpoints)
     trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0, overhead)
-    with resources.using_threads(threads):
-        yield trainer, resources.resolve_device(device)
-    for path in () if keep_checkpoints else trainer.used_checkpoints:
+    with ranks.joined() if distributed else nullcontext(ranks.current()) as team:
+        if team.size > 1 and not trainer.recipe.uses("training.optimizer"):
+            raise InputError(
+                f"Several processes can share a network's training, and {trainer.recipe.name} is not one network. "
+                "Name one, as in --recipe sage, or run without torchrun."
+            )
+        with resources.using_threads(resources.threads_of_rank() if threads is None else threads):
+            yield trainer, resources.resolve_device(device)
+    for path in trainer.used_checkpoints if team.leads and not keep_checkpoints else ():
         path.unlink(missing_ok=True)
 
 

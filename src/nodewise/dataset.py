@@ -36,7 +36,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def __getitem__(self, rows: np.ndarray) -> Labels:
+    def __getitem__(self, rows: np.ndarray | slice) -> Labels:
         return Labels(self.nodes[rows], self.values[rows])
 
     @property
@@ -49,6 +49,16 @@ class Labels:
         position[nodes] = np.arange(len(nodes))
         places = position[self.nodes]
         return Labels(places[places >= 0], self.values[places >= 0])
+
+    def memberships(self, num_classes: int) -> sp.csr_array:
+        """The labels as sparse 0/1 rows of shape (k, classes)."""
+        return Labels(np.arange(len(self)), self.values).as_rows(len(self), num_classes)
+
+    def as_rows(self, num_nodes: int, num_classes: int) -> sp.csr_array:
+        """A sparse 0/1 row for each node of the graph, empty where there is no label."""
+        rows, classes = np.nonzero(self.values) if self.multilabel else (slice(None), self.values)
+        places = self.nodes[rows].astype(np.int32), classes.astype(np.int32)
+        return sp.csr_array((np.ones(len(classes), np.int64), places), shape=(num_nodes, num_classes))
 
     def indicators(self, num_classes: int) -> np.ndarray:
         """The labels as float32 0/1 rows of shape (k, classes)."""
@@ -142,5 +152,5 @@ def fingerprint(*parts: Any) -> str:
     for part in parts:
         array = isinstance(part, np.ndarray)
         digest.update(repr((part.dtype.name, part.shape) if array else part).encode())
-        digest.update(part.ravel().data if array else b"")
+        digest.update(np.asarray(part).ravel().data if array else b"")
     return digest.hexdigest()

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
 
-from nodewise import diagnostics, io, report
+from nodewise import diagnostics, io, ranks, report
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation.breakdown import Breakdown
 from nodewise.evaluation.holdout import Score
-from nodewise.pipeline import changes, destinations, output, store
+from nodewise.pipeline import changes, destinations, export, output, store
 from nodewise.pipeline.predictor import Predictor
-from nodewise.pipeline.table import prediction_table
+from nodewise.pipeline.table import FIRST_COLUMNS, prediction_tables
 from nodewise.recipes import Recipe
 from nodewise.search import Leaderboard
 
@@ -75,9 +77,10 @@ class Model:
         New nodes, edges and labels are attached to the stored graph for this call. The model doesn't change.
         The result's `attrs["changed"]` then lists the earlier predictions that they change, as (id, before, after).
         """
+        import pandas as pd
+
         if nodes is None and edges is None and features is None:
-            rows = np.arange(self.data.graph.num_nodes)
-            return prediction_table(self.predictor, self.data, rows, self._probabilities(self.data, rows))
+            return pd.concat(self._prediction_blocks(), ignore_index=True)
         data, rows = io.extend(self.data, nodes=nodes, edges=edges, features=features)
         rows = np.arange(data.graph.num_nodes) if nodes is None else rows
         affected = changes.affected_nodes(self.data, data, self.predictor.reach)
@@ -88,9 +91,19 @@ class Model:
         changed = changes.changed_predictions(self.data, affected, *decisions)
         for note in (*data.notes, changes.describe(changed)):
             logging.getLogger("nodewise").info(note)
-        table = prediction_table(self.predictor, data, rows, probabilities[np.searchsorted(needed, rows)])
+        blocks = prediction_tables(self.predictor, data, rows, probabilities[np.searchsorted(needed, rows)])
+        table = pd.concat(blocks, ignore_index=True)
         table.attrs["changed"] = changed
         return table
+
+    def write_predictions(self, path: str | os.PathLike[str]) -> None:
+        """Write `predict()` to a CSV or Parquet file, a block of rows at a time, for a table too large to hold."""
+        destinations.check_table(Path(path), FIRST_COLUMNS, [])
+        output.write_file(Path(path), partial(export.write_table, self._prediction_blocks()))
+
+    def _prediction_blocks(self) -> Iterator[pd.DataFrame]:
+        rows = np.arange(self.data.graph.num_nodes)
+        return prediction_tables(self.predictor, self.data, rows, self._probabilities(self.data, rows))
 
     def _probabilities(self, data: Dataset, nodes: np.ndarray) -> np.ndarray:
         if not len(nodes):
@@ -100,6 +113,9 @@ class Model:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its recipe, predictions and report to a folder that is new, empty or an earlier result."""
         destinations.check_folder(Path(folder))
+        predictions = self._prediction_blocks()
+        if not ranks.current().leads:  # It has done its share of the inference.
+            return
         extras = {
             "score": self.score and asdict(self.score),
             "breakdown": self.breakdown and asdict(self.breakdown),
@@ -109,7 +125,7 @@ class Model:
         writers: dict[str, output.Writer] = {
             output.MODEL_FILE: lambda path: store.save(path, self.predictor, self.data, extras),
             output.RECIPE_FILE: lambda path: path.write_text(self.recipe.to_toml(), encoding="utf-8"),
-            output.PREDICTIONS_FILE: lambda path: output.write_table(self.predict(), path),
+            output.PREDICTIONS_FILE: partial(export.write_table, predictions),
             output.REPORT_FILE: self._page().write,
         }
         output.write_files(Path(folder), writers)

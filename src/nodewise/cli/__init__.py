@@ -15,8 +15,8 @@ def main() -> None:
     try:
         app(prog_name="nodewise")
     except InputError as error:
-        terminal.say(f"Error: {error}", style="red")
+        terminal.complain(error)
         sys.exit(2)
     except (OSError, MemoryError) as error:
-        terminal.say(f"Error: {str(error) or 'out of memory'}", style="red")
+        terminal.complain(str(error) or "out of memory")
         sys.exit(1)

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -34,9 +35,12 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _program(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
     """Give it a graph with some labels, and it labels the rest. Start with `nodewise demo`."""
+    if terminal.SHARED_JOB and context.invoked_subcommand not in ("fit", "evaluate"):
+        raise InputError(f"Only fit and evaluate run on several processes. Run {context.invoked_subcommand} by itself.")
 
 
 @app.command()
@@ -70,15 +74,26 @@ def fit(
     _fit(data, recipe, out)
 
 
+def _team() -> Any:
+    """The processes of this job: those that torchrun started, or this one alone."""
+    from nodewise import ranks
+
+    return ranks.joined() if terminal.SHARED_JOB else nullcontext(ranks.current())
+
+
 def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     started = time.perf_counter()
     from nodewise import api
-    from nodewise.pipeline import destinations, output
+    from nodewise.pipeline import destinations, output, resources
 
     destinations.check_folder(out)
     destinations.check_file(out / output.PREDICTIONS_FILE, destinations.TABLE_ENDINGS, data.files)
     arguments, dataset = recipe.arguments(), data.load()
-    with output.resumable(out) as checkpoints, api.keeping_best(arguments["recipe"]):
+    with (
+        _team() as team,
+        output.resumable(out, tidies=team.leads) as checkpoints,
+        api.keeping_best(arguments["recipe"]),
+    ):
         with terminal.progress_bar() as progress:
             model = api.fit(
                 dataset,
@@ -89,7 +104,10 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
                 overhead=time.perf_counter() - started + output.writing_seconds(dataset),
                 **arguments,
             )
-        model.save(out)
+        with resources.using_threads(recipe.threads or resources.threads_of_rank()):
+            model.save(out)
+    if not team.leads:
+        return
     if model.leaderboard:
         typer.echo(terminal.harmless(str(model.leaderboard)))
     if model.breakdown:
@@ -112,18 +130,24 @@ def predict(
     import pandas as pd
 
     from nodewise.model import Model
-    from nodewise.pipeline import destinations, output
+    from nodewise.pipeline import destinations, export, output
+    from nodewise.pipeline.table import FIRST_COLUMNS
 
-    destinations.check_table(out, ["id", "prediction", "confidence"], [nodes, edges, features])
+    destinations.check_table(out, FIRST_COLUMNS, [nodes, edges, features])
     if changes and changes.resolve() == out.resolve():
         raise InputError("--changes and --out name the same file. Give them one each.")
     if changes:
         destinations.check_table(changes, _CHANGE_COLUMNS, [nodes, edges, features])
-    table = Model.load(model).predict(nodes, edges, features)
+    loaded = Model.load(model)
+    if not any((nodes, edges, features, changes)):
+        loaded.write_predictions(out)
+        typer.echo(f"Wrote {loaded.data.graph.num_nodes:,} predictions to {out}.")
+        return
+    table = loaded.predict(nodes, edges, features)
     changed = pd.DataFrame(table.attrs.pop("changed", []), columns=_CHANGE_COLUMNS)
     for target, rows in (changes, changed), (out, table):
         if target:
-            output.write_file(target, partial(output.write_table, rows))
+            output.write_file(target, partial(export.write_table, [rows]))
     typer.echo(f"Wrote {len(table):,} predictions to {out}.")
 
 
@@ -139,9 +163,10 @@ def evaluate(
     from nodewise import api
 
     arguments, dataset = recipe.arguments(), data.load()
-    with terminal.progress_bar() as progress:
+    with _team() as team, terminal.progress_bar() as progress:
         result = api.evaluate(dataset, runs=runs, split=data.shares, progress=progress, **arguments)
-    _present(result, as_json)
+    if team.leads:
+        _present(result, as_json)
 
 
 @app.command()
@@ -185,6 +210,16 @@ def diagnose(
             dataset, labels=labels, trial=trial, sweep=sweep, split=data.shares, seed=seed, progress=progress
         )
     _present(result, as_json, out)
+
+
+@app.command()
+@with_shared_options
+def prepare(data: DataOptions, out: Annotated[Path, typer.Option(metavar="DIR", help="The store's folder.")]) -> None:
+    """Convert the data, once, into a store on disk. Every command takes it as DATA, and maps it into memory."""
+    if data.shares:
+        raise InputError("A store keeps no random split. Give --split shares to the command that reads the store.")
+    data.load(store=out)
+    typer.echo(f"Wrote the store to {out}.")
 
 
 def _check_report(out: Path | None, data: DataOptions) -> None:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -59,13 +60,13 @@ class DataOptions:
     def files(self) -> list[str | None]:
         return [self.data, self.edges, self.features]
 
-    def load(self) -> "Dataset":
-        """Read the data, and say how it was read."""
-        from nodewise.io import load
+    def load(self, store: Path | None = None) -> "Dataset":
+        """Read the data, into a store if one is named, and say how it was read."""
+        import nodewise as nw
 
         given: dict[str, Any] = vars(self) | {"drop": self.drop or (), "split": None if self.shares else self.split}
         given["types"] = dict(_pair(each, "--type", "COL=KIND", str.rpartition) for each in given.pop("type") or ())
-        data = load(**given)
+        data = nw.prepare(out=store, **given) if store else nw.load(**given)
         for note in (*data.notes, f"Read {data.summary}."):
             terminal.say(note)
         return data
@@ -84,7 +85,7 @@ class RecipeOptions:
     device: Annotated[str, _recipe("Where to train.", "auto|cpu")] = "auto"
     precision: Annotated[str | None, _recipe("auto, float32 or bfloat16.", "NAME")] = None
     threads: Annotated[int | None, _recipe("The most threads to use; every core by default.", "N")] = None
-    memory: Annotated[float | None, _recipe("Refuse a job that would need more than this.", "GIB")] = None
+    memory: Annotated[float | None, _recipe("Plan the training to fit in this much memory.", "GIB")] = None
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads > 0:  # Reading and writing obey this, as their libraries load.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -14,7 +15,17 @@ if TYPE_CHECKING:
     from nodewise.evaluation.trainer import Progress
     from nodewise.training import Epoch
 
-_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+SHARED_JOB = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1"
+"""Whether torchrun started this process as one of several. The first speaks for them all, except for errors."""
+
+_console = Console(
+    quiet=SHARED_JOB and os.environ.get("RANK") != "0",
+    stderr=True,
+    markup=False,
+    emoji=False,
+    highlight=False,
+    soft_wrap=True,
+)
 
 
 def harmless(text: str) -> str:
@@ -24,6 +35,11 @@ def harmless(text: str) -> str:
 
 def say(message: str, style: str | None = None) -> None:
     _console.print(harmless(message), style=style)
+
+
+def complain(error: object) -> None:
+    _console.quiet = False
+    say(f"Error: {error}", style="red")
 
 
 class _Handler(logging.Handler):

@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from nodewise.dataset import Labels, Matrix
 from nodewise.diagnostics import wording
-from nodewise.diagnostics.features import feature_smoothness, information_gain
+from nodewise.diagnostics.features import smoothness_and_gain
 from nodewise.diagnostics.homophily import Mixing
 from nodewise.diagnostics.labels import ENOUGH_PAIRS, estimate_label_smoothness, labelled_pairs
 from nodewise.diagnostics.record import Diagnosis
@@ -24,25 +23,25 @@ def describe(graph: Graph, features: Matrix | None, labels: Labels, classes: tup
     """
     if not graph.num_nodes:
         raise InputError("The graph has no nodes, so there is nothing to diagnose.")
+    smoothness, gain = (None, None) if features is None else smoothness_and_gain(graph, features)
     found = Diagnosis(
         **_of_labels(graph, labels, [name.item() if isinstance(name, np.generic) else name for name in classes]),
         **_of_structure(graph.undirected, labels),
-        feature_smoothness=None if features is None else feature_smoothness(graph, features),
-        information_gain=None if features is None else information_gain(graph, features),
+        feature_smoothness=smoothness,
+        information_gain=gain,
     )
     return replace(found, notes=tuple(wording.notes(found, graph)), summary=wording.summary(found))
 
 
 def _of_structure(graph: Graph, labels: Labels) -> dict[str, Any]:
     degrees = np.diff(graph.indptr)
-    count, components = connected_components(graph.to_scipy(), directed=False)
-    sizes = np.bincount(components)
+    sizes = np.bincount(components := graph.components)
     reached = sizes[np.unique(components[labels.nodes.astype(np.intp)])].sum()
     return {
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
         "isolated": int((degrees == 0).sum()),
-        "components": int(count),
+        "components": int(np.count_nonzero(sizes)),
         "largest_component": int(sizes.max()),
         "unreached_share": float(1 - reached / graph.num_nodes),
         "degrees": {
@@ -58,14 +57,14 @@ def _of_structure(graph: Graph, labels: Labels) -> dict[str, Any]:
 
 def _of_labels(graph: Graph, labels: Labels, names: list[Any]) -> dict[str, Any]:
     pairs = labelled_pairs(graph, labels, len(names))
-    mixing = Mixing(pairs, labels, len(names))
+    mixing = Mixing(pairs)
     shown, matrix = mixing.matrix()
-    few = len(pairs.distances) < ENOUGH_PAIRS
+    few = pairs.count < ENOUGH_PAIRS
     return {
         "classes": len(names),
         "labelled": len(labels),
         "multilabel": labels.multilabel,
-        "labelled_pairs": len(pairs.distances),
+        "labelled_pairs": pairs.count,
         "label_smoothness": pairs.smoothness,
         "label_smoothness_interval": pairs.interval,
         "label_smoothness_estimate": estimate_label_smoothness(graph, labels) if few else None,

@@ -8,12 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from nodewise.dataset import Matrix
-from nodewise.diagnostics.structure import adjacency
+from nodewise.diagnostics.structure import unweighted
 from nodewise.errors import InputError
 from nodewise.graph import Graph
+from nodewise.kernels.aggregation import weighted_sum
+from nodewise.kernels.memory import empty
 
 _BLOCK = 2**21  # About how many numbers are worked on at once.
-_MIN_COLUMNS = 8
+_SCALED_CELLS, _CACHED_CELLS, _COLUMN_STEP = 2**28, 2**16, 32
 _LEVELS = 33  # Histogram bins, centred on the multiples of 1/32.
 _SMOOTHING = 0.01  # The share of each histogram that is spread evenly, which keeps the divergence finite.
 
@@ -36,18 +38,7 @@ def feature_smoothness(graph: Graph, features: Matrix, formula: Literal["edges",
     """
     if formula not in ("edges", "paper"):
         raise InputError(f"There is no formula {formula!r} for feature smoothness. Choose edges or paper.")
-    features = _checked(graph, features)
-    if not graph.num_edges or not features.shape[1]:
-        return None
-    total = 0.0
-    for block in _blocks(graph, features):
-        # With the Laplacian L, the sum over edges is the trace of XᵀLX, and row v of LX is d_v times this gap.
-        gaps = block.context - block.surrounding
-        if formula == "edges":
-            total += 2 * block.degrees @ (block.context * gaps).sum(axis=1)
-        else:
-            total += block.degrees**2 @ (gaps * gaps).sum(axis=1)
-    return max(0.0, float(total)) / (graph.undirected.num_edges * features.shape[1])
+    return _figures(graph, features, formula, with_gain=False)[0]
 
 
 def information_gain(graph: Graph, features: Matrix) -> float | None:
@@ -55,15 +46,34 @@ def information_gain(graph: Graph, features: Matrix) -> float | None:
 
     The context is a node's own value and the surrounding its neighbours' mean. Nodes are weighted by degree.
     """
-    features = _checked(graph, features)
+    return smoothness_and_gain(graph, features)[1]
+
+
+def smoothness_and_gain(graph: Graph, features: Matrix) -> tuple[float | None, float | None]:
+    """Both figures, from one pass over the edges."""
+    return _figures(graph, features, "edges", with_gain=True)
+
+
+def _figures(graph: Graph, features: Matrix, formula: str, with_gain: bool) -> tuple[float | None, float | None]:
+    features, graph = _checked(graph, features), graph.undirected
     if not graph.num_edges or not features.shape[1]:
-        return None
-    histograms = np.zeros((2, features.shape[1], _LEVELS))
-    for block in _blocks(graph, features):
-        _tally(histograms[0].ravel(), block.context, block)
-        _tally(histograms[1].ravel(), block.surrounding, block)
-    context, surrounding = histograms * ((1 - _SMOOTHING) / graph.undirected.num_entries) + _SMOOTHING / _LEVELS
-    return max(0.0, float((surrounding * np.log2(surrounding / context)).sum(1).mean()))
+        return None, None
+    total, histograms = 0.0, np.zeros((2, features.shape[1] * with_gain, _LEVELS))
+    for block in (
+        _dense_blocks(graph, features) if isinstance(features, np.ndarray) else _sparse_blocks(graph, features)
+    ):
+        # With the Laplacian L, the sum over edges is the trace of XᵀLX, and row v of LX is d_v times this gap.
+        gaps = block.context - block.surrounding
+        if formula == "edges":
+            total += 2 * block.degrees @ (block.context * gaps).sum(axis=1)
+        else:
+            total += block.degrees**2 @ (gaps * gaps).sum(axis=1)
+        if with_gain:
+            _tally(histograms[0].ravel(), block.context, block)
+            _tally(histograms[1].ravel(), block.surrounding, block)
+    context, surrounding = histograms * ((1 - _SMOOTHING) / graph.num_entries) + _SMOOTHING / _LEVELS
+    gain = max(0.0, float((surrounding * np.log2(surrounding / context)).sum(1).mean())) if with_gain else None
+    return max(0.0, float(total)) / (graph.num_edges * features.shape[1]), gain
 
 
 def _tally(histograms: np.ndarray, values: Matrix, block: _Block) -> None:
@@ -82,27 +92,40 @@ def _tally(histograms: np.ndarray, values: Matrix, block: _Block) -> None:
         add(every, 0.0, block.degrees.sum() - np.bincount(values.indices, weights, len(every)))
 
 
-def _blocks(graph: Graph, features: Matrix) -> Iterator[_Block]:
-    """Dense features come a few columns at a time, and sparse ones a few rows at a time."""
-    mean = adjacency(graph)
-    counts = np.diff(mean.indptr)
-    degrees, every = counts.astype(np.float64), np.arange(features.shape[1])
-    mean.data /= np.repeat(degrees, counts)
-    if isinstance(features, np.ndarray):
-        low, span = _ranges(features.min(0), features.max(0))
-        width = max(_MIN_COLUMNS, _BLOCK // graph.num_nodes)
-        for first in range(0, len(every), width):
-            part = slice(first, first + width)
-            context = (features[:, part] - low[part]) / span[part]
-            yield _Block(every[part], degrees, context, mean @ context, np.zeros(context.shape[1]))
-        return
+def _dense_blocks(graph: Graph, features: np.ndarray) -> Iterator[_Block]:
+    """As many columns at a time as fit, and of those a few rows at a time."""
+    (low, span), every = _ranges(features.min(0), features.max(0)), np.arange(features.shape[1])
+    width = max(1, _SCALED_CELLS // graph.num_nodes // _COLUMN_STEP) * _COLUMN_STEP
+    for columns in (slice(first, first + width) for first in every[::width]):
+        scaled = empty(graph.num_nodes, len(every[columns]))
+        for rows in _runs(*scaled.shape):
+            scaled.numpy()[rows] = (features[rows, columns] - low[columns]) / span[columns]
+        for rows, block in graph.row_blocks():
+            sums = weighted_sum(block.indptr, block.indices, unweighted(block).data[:, None], scaled).numpy()
+            degrees, shift = np.diff(block.indptr).astype(np.float64), np.zeros(sums.shape[1])
+            for run in _runs(*sums.shape):
+                means = sums[run] / degrees[run, None].clip(1)
+                yield _Block(every[columns], degrees[run], scaled.numpy()[rows][run].astype(np.float64), means, shift)
+
+
+def _runs(rows: int, width: int) -> Iterator[slice]:
+    length = max(1, _CACHED_CELLS // width)
+    return (slice(first, first + length) for first in range(0, rows, length))
+
+
+def _sparse_blocks(graph: Graph, features: sp.csr_array) -> Iterator[_Block]:
+    """A few rows at a time."""
     low, span = _ranges(features.min(axis=0).toarray().ravel(), features.max(axis=0).toarray().ravel())
-    scaled = features @ sp.diags_array(1 / span)
+    scaled, every = features @ sp.diags_array(1 / span), np.arange(features.shape[1])
     stored = np.diff(scaled.indptr)
-    work = np.cumsum(stored + np.minimum(degrees * (mean @ stored), len(every)))
-    cuts = np.searchsorted(work, np.arange(_BLOCK, work[-1], _BLOCK))
-    for first, last in pairwise(np.unique([0, *cuts, graph.num_nodes])):
-        yield _Block(every, degrees[first:last], scaled[first:last], mean[first:last] @ scaled, -low / span)
+    for rows, block in graph.row_blocks():
+        mean, counts, own = block.to_scipy(), np.diff(block.indptr), scaled[rows]
+        degrees = counts.astype(np.float64)
+        mean.data = 1 / np.repeat(degrees, counts)
+        work = np.cumsum(stored[rows] + np.minimum(degrees * (mean @ stored), len(every)))
+        cuts = np.searchsorted(work, np.arange(_BLOCK, work.max(initial=0), _BLOCK))
+        for first, last in pairwise(np.unique([0, *cuts, block.num_nodes])):
+            yield _Block(every, degrees[first:last], own[first:last], mean[first:last] @ scaled, -low / span)
 
 
 def _ranges(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

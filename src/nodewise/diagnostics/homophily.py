@@ -4,10 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import bdtr, bdtrc
 
-from nodewise.dataset import Labels
 from nodewise.diagnostics.labels import Pairs
 from nodewise.diagnostics.record import ClassHomophily, Standing
 
@@ -20,17 +18,11 @@ _FALSE_ALARMS = 0.005  # On each side, for all the classes together.
 class Mixing:
     """Counts over the labelled pairs, each taken from both of its ends."""
 
-    def __init__(self, pairs: Pairs, labels: Labels, num_classes: int) -> None:
-        count = len(labels)
-        places = np.nonzero(labels.values) if labels.multilabel else (np.arange(count), labels.values.astype(np.intp))
-        self._members = sp.csr_array((np.ones(len(places[0]), np.int64), places), shape=(count, num_classes))
-        links = sp.csr_array((np.ones(len(pairs.first), np.int64), (pairs.first, pairs.second)), shape=(count, count))
-        links = links + links.T
-        self._neighbours = links @ self._members
-        self._total = 2 * len(pairs.first)
-        self._sizes = self._members.sum(axis=0)
-        self._ends = self._neighbours.sum(axis=0)
-        self._within = (self._members * self._neighbours).sum(axis=0)
+    def __init__(self, pairs: Pairs) -> None:
+        self._between, self._total = pairs.between, 2 * pairs.count
+        self._sizes = pairs.members.sum(axis=0)
+        self._ends = pairs.members.T @ pairs.by_node
+        self._within = pairs.between.diagonal()
 
     @property
     def adjusted_homophily(self) -> float | None:
@@ -67,7 +59,7 @@ class Mixing:
     def matrix(self) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of the largest classes, in order, and the counts between them."""
         shown = np.sort(np.argsort(-self._sizes, kind="stable")[:MATRIX_CLASSES])
-        return shown, (self._members[:, shown].T @ self._neighbours[:, shown]).toarray()
+        return shown, self._between[shown][:, shown].toarray()
 
 
 def _standing(effect: float, significant: bool) -> Standing:

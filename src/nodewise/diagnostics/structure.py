@@ -8,10 +8,17 @@ from nodewise.diagnostics.record import DegreeBin
 from nodewise.graph import Graph
 
 
-def adjacency(graph: Graph) -> sp.csr_array:
-    """The symmetric 0/1 matrix of neighbours."""
-    matrix = graph.undirected.to_scipy()
-    return sp.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), shape=matrix.shape)
+def unweighted(graph: Graph) -> sp.csr_array:
+    matrix = graph.to_scipy()
+    matrix.data = matrix.data if graph.weights is None else np.ones_like(matrix.data)
+    return matrix
+
+
+def neighbour_counts(graph: Graph, marks: sp.csr_array, nodes: np.ndarray) -> np.ndarray:
+    """For each of `nodes`, how many of its neighbours have each column of the 0/1 `marks`."""
+    marks = marks.astype(np.float32, copy=False)
+    counts = [(unweighted(block) @ marks).toarray().astype(np.int32) for _, block in graph.undirected.row_blocks(nodes)]
+    return np.vstack(counts)
 
 
 def degree_histogram(degrees: np.ndarray) -> tuple[DegreeBin, ...]:
@@ -32,14 +39,17 @@ def aggregator_noise(graph: Graph) -> dict[str, float | None]:
     degrees = np.diff(graph.indptr)
     linked = degrees > 0
 
-    def power(matrix: Graph) -> float:
-        squares = np.square(matrix.values, dtype=np.float64)
-        return float(np.bincount(matrix.destinations, squares, graph.num_nodes)[linked].mean())
-
+    own, plain, looped = 1 / (graph.in_degree.astype(np.float64) + 1), [], []
+    for _, block in graph.row_blocks():
+        squares = block.to_scipy()
+        squares.data = np.square(squares.data, dtype=np.float64)
+        plain.append(squares @ np.ones(graph.num_nodes))
+        looped.append(squares @ own)
+    total = np.concatenate(plain)[linked]
     return {
-        "mean": power(graph.normalized("row")),
-        "sum": power(graph),
-        "gcn": power(graph.with_self_loops.normalized("symmetric")),
+        "mean": float((total / graph.in_degree[linked].astype(np.float64) ** 2).mean()),
+        "sum": float(total.mean()),
+        "gcn": float((own * (np.concatenate(looped) + own))[linked].mean()),
         "max": _power_of_maximum(degrees[linked]) if graph.weights is None else None,
     }
 

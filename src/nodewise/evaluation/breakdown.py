@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from nodewise import metrics
-from nodewise.dataset import Dataset, Split
+from nodewise.dataset import Dataset, Labels, Split
 from nodewise.diagnostics.homophily import MATRIX_CLASSES
-from nodewise.diagnostics.structure import degree_histogram
+from nodewise.diagnostics.structure import degree_histogram, neighbour_counts
 from nodewise.evaluation.holdout import Outcome
 from nodewise.graph import Graph
 
@@ -125,7 +124,7 @@ def break_down(data: Dataset, outcome: Outcome) -> Breakdown | None:
         return None
     graph, nodes = data.graph.undirected, np.concatenate([fit.split.test for fit in fits])
     decisions = np.concatenate([fit.predictor.decide(fit.probabilities, data.multilabel) for fit in fits])
-    truth, predicted = (_memberships(each, len(data.classes)) for each in (data.labels[nodes], decisions))
+    truth, predicted = (Labels(nodes, each).memberships(len(data.classes)) for each in (data.labels[nodes], decisions))
     both = truth * predicted
     shared, either = both.sum(axis=1), (truth + predicted - both).sum(axis=1)
     credit = np.where(either > 0, shared / either.clip(1), 1)
@@ -142,14 +141,10 @@ def break_down(data: Dataset, outcome: Outcome) -> Breakdown | None:
     )
 
 
-def _memberships(labels: np.ndarray, num_classes: int) -> sp.csr_array:
-    places = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
-    return sp.csr_array((np.ones(len(places[0]), np.int64), places), shape=(len(labels), num_classes))
-
-
 def _trained_neighbours(graph: Graph, split: Split) -> np.ndarray:
     """For each test node, how many of its neighbours are training nodes."""
-    return np.diff(graph.to_scipy()[split.test][:, split.train].indptr)
+    marks = Labels(split.train, np.zeros(len(split.train), np.int8))
+    return neighbour_counts(graph, marks.as_rows(graph.num_nodes, 1), split.test)[:, 0]
 
 
 def _groups(neighbours: np.ndarray, credit: np.ndarray) -> tuple[Group, ...]:

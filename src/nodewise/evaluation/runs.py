@@ -30,6 +30,8 @@ class Run:
     precision: str
     calibration_error: float
     """The expected calibration error on the test nodes."""
+    plan: str | None = None
+    """How a single network was trained: "full", "recomputed" or "sampled"."""
     leaderboard: Leaderboard | None = None
 
     @classmethod
@@ -112,7 +114,8 @@ def run(trainer: Trainer, shares: splits.Shares | None, index: int, title: str) 
     if leaderboard:
         logging.getLogger("nodewise").info(f"{title}:\n{leaderboard}")
     seconds = time.perf_counter() - started
-    return Run(seed, number, valid, test, seconds, predictor.parameters, predictor.precision, error, leaderboard)
+    model = predictor.parameters, predictor.precision
+    return Run(seed, number, valid, test, seconds, *model, error, predictor.plan, leaderboard)
 
 
 def summarize(trainer: Trainer, runs: list[Run], device: str) -> Evaluation:

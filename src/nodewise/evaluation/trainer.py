@@ -34,6 +34,7 @@ class Trainer:
     overhead: float = 0
     """Seconds of the time budget that the caller needs for itself."""
     used_checkpoints: list[Path] = field(default_factory=list)
+    said: set[str] = field(default_factory=set)
 
     @cached_property
     def metric(self) -> str:
@@ -96,8 +97,13 @@ class Trainer:
             self.used_checkpoints.append(checkpoint := self.checkpoints / f"{key}.safetensors")
         predictor = make_predictor(recipe)
         job = replace(job or Job(), module=self.module, progress=progress, checkpoint=checkpoint, memory=self.memory)
-        predictor.fit(task, job)
+        predictor.fit(task, replace(job, announce=self._say_once))
         return predictor
+
+    def _say_once(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            logging.getLogger("nodewise").info(message)
 
     def predict(self, predictor: Predictor, split: Split, nodes: np.ndarray) -> np.ndarray:
         """Probabilities for held-out nodes, from the split's training labels alone."""

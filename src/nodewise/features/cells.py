@@ -20,6 +20,8 @@ NO_VALUE = ("\\n", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#nam
 MISSING = (*NO_VALUE, "na", "n/a", "nan", "null", "none", "nil", "-", "–", "—", "--", "?", ".", "nat")
 """Words that mean "blank" among numbers, booleans and dates. Among categories they are values, as the country NA is."""
 
+VECTORS_AT_ONCE = 2**15
+
 TRUE, FALSE = ("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0")
 
 _TIME = r"([ T,]+\d{1,2}:\d\d.{0,24})?"
@@ -183,3 +185,8 @@ def tags(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
 def vector_items(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     rows, values = items(cells, r"[\s,;|]+")
     return rows, numbers(values)
+
+
+def runs(cells: pa.Array) -> list[pa.Array]:
+    """A column of vectors in parts, since each item takes several numbers while it is parsed."""
+    return [cells[first : first + VECTORS_AT_ONCE] for first in range(0, max(1, len(cells)), VECTORS_AT_ONCE)]

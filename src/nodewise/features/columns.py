@@ -34,7 +34,7 @@ def fit_column(kind: str, column: pa.Array, style: str | None = None) -> Encoder
 
 def encode_column(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities]:
     block, oddities = KINDS[encoder["kind"]].encode(encoder, column)
-    return block.astype(np.float32), {remark: rows for remark, rows in oddities.items() if rows.size}
+    return block.astype(np.float32, copy=False), {remark: rows for remark, rows in oddities.items() if rows.size}
 
 
 def _fit_scale(values: np.ndarray, may_compress: bool = False) -> Encoder:
@@ -114,26 +114,36 @@ def _encode_date(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities]:
     return _filled(encoder, column, np.column_stack([values, *waves]), oddities)
 
 
-def _vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
-    """A row for each cell; NaN where a cell has another length than `width`, by default the commonest."""
+def _vectors(column: pa.Array, width: int) -> np.ndarray:
+    """A row for each cell; NaN where a cell has another length than `width`."""
     rows, values = parse.vector_items(column)
     lengths = np.bincount(rows, minlength=len(column))
-    width = width or int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
     block = np.full((len(column), width), np.nan)
     block[lengths == width] = values[lengths[rows] == width].reshape(-1, width)
     return np.where(np.isfinite(block), block, np.nan)
 
 
 def _fit_vector(column: pa.Array, _: str | None) -> Encoder:
-    block = _vectors(column)
+    lengths = np.concatenate([np.bincount(parse.vector_items(part)[0]) for part in parse.runs(column)])
+    width = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
+    sizes, flag = np.zeros(width), False
+    for block in (_vectors(part, width) for part in parse.runs(column)):
+        sizes = np.maximum(sizes, np.nanmax(np.abs(block), axis=0, initial=0))
+        flag |= bool(np.isnan(block).any())
     # Embeddings and word counts stay as they are; only a position with large values is scaled down.
-    sizes = np.nanmax(np.abs(block), axis=0, initial=0)
     scales = np.where(sizes > 20, sizes, 1).tolist() if (sizes > 20).any() else 1
-    return {"width": block.shape[1], "flag": bool(np.isnan(block).any()), "scales": scales}
+    return {"width": width, "flag": flag, "scales": scales}
 
 
 def _encode_vector(encoder: Encoder, column: pa.Array) -> tuple[Matrix, Oddities]:
-    return _filled(encoder, column, np.clip(_vectors(column, encoder["width"]) / encoder["scales"], -1e3, 1e3), {})
+    out, first = np.empty((len(column), encoder["width"] + encoder["flag"]), np.float32), 0
+    oddities: Oddities = {}
+    for part in parse.runs(column):
+        values = np.clip(_vectors(part, encoder["width"]) / encoder["scales"], -1e3, 1e3)
+        out[first : first + len(part)], found = _filled(encoder, part, values, {})
+        oddities = {remark: np.append(oddities.get(remark, rows[:0]), first + rows) for remark, rows in found.items()}
+        first += len(part)
+    return out, oddities
 
 
 def _commonest(values: pa.Array, most: int, min_count: int) -> dict[str, int]:

@@ -83,8 +83,12 @@ def _is_boolean(distinct: pa.Array) -> bool:
 
 
 def _is_vector(filled: pa.Array) -> bool:
-    rows, values = parse.vector_items(filled)
-    return bool(len(values)) and np.mean(~np.isnan(values)) >= MOSTLY and np.ptp(np.bincount(rows)) == 0
+    lengths, items, numeric = set(), 0, 0
+    for part in parse.runs(filled):
+        rows, values = parse.vector_items(part)
+        lengths.update(np.unique(np.bincount(rows)).tolist())
+        items, numeric = items + len(values), numeric + int(np.count_nonzero(~np.isnan(values)))
+    return len(lengths) == 1 and numeric >= MOSTLY * items
 
 
 def _kind_of_words(filled: pa.Array) -> str:

@@ -1,9 +1,32 @@
 """Puts feature columns on one scale. Sparse features stay sparse."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import scipy.sparse as sp
 
 from nodewise.dataset import Matrix
+from nodewise.graph import node_numbers
+from nodewise.kernels.gathering import scaled_rows
+
+_CELLS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """`apply_scale` of contiguous float32 features, worked out for the rows that are asked for."""
+
+    source: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        count = len(self.source)
+        numbers = np.arange(*rows.indices(count)) if isinstance(rows, slice) else node_numbers(rows, count)
+        return scaled_rows(self.source, numbers, self.scale[0], 1 / self.scale[1])
 
 
 def fit_scale(features: Matrix) -> np.ndarray:
@@ -14,9 +37,11 @@ def fit_scale(features: Matrix) -> np.ndarray:
     if sp.issparse(features):
         centre, spread = np.zeros(features.shape[1]), abs(features).max(axis=0).toarray().ravel()
     else:
-        binary = ((features == 0) | (features == 1)).all(0)
-        centre = np.where(binary, 0, features.mean(0, dtype=np.float64))
-        spread = np.where(binary, 1, features.std(0, dtype=np.float64))
+        parts = np.array_split(features, 1 + features.size // _CELLS_AT_ONCE)
+        binary = np.all([((part == 0) | (part == 1)).all(0) for part in parts], axis=0)
+        mean = features.mean(0, dtype=np.float64)
+        variance = sum(np.square(part - mean).sum(0) for part in parts) / len(features)
+        centre, spread = np.where(binary, 0, mean), np.where(binary, 1, np.sqrt(variance))
     return np.stack([centre, np.where(spread > 0, spread, 1)]).astype(np.float32)
 
 

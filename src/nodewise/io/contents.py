@@ -75,10 +75,10 @@ class Contents:
             raise InputError(f"{self.name} has one class a node. Leave out --multilabel.")
         if self.labels.ndim == 1:
             check_class_count(f"The label of {self.name}", len(self.classes), int(self.known.sum()))
-        graph = self.edges.graph(len(self.ids), options.directed, self.notes)
+        graph = self.edges.graph(len(self.ids), options.directed, self.notes, options.scratch)
         if not graph.num_edges:
             warn("The graph has no edges, so each node is classified alone. Give them with --edges.")
-        features = side_by_side(self.features) if self.features else self._degree_features(graph)
+        features = side_by_side(self.features, options.scratch) if self.features else self._degree_features(graph)
         notes = tuple(self.notes)
         return Dataset(graph, self.ids, features, self.labels, self.classes, tuple(self.splits), self.encoding, notes)
 

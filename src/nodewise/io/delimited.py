@@ -45,23 +45,29 @@ def as_utf8(raw: bytes, path: Path) -> bytes:
     return content
 
 
-def read_delimited(content: bytes, name: str, hints: HeaderHints) -> Table:
-    """`content` is UTF-8."""
+def read_delimited(content: bytes, name: str, hints: HeaderHints, before: Table | None = None) -> Table:
+    """`content` is UTF-8. It is a file's start, or carries on from the rows `before`."""
     lines = _sample(content)
-    if not lines:
+    if not lines and before is None:
         raise InputError(f"{name} is empty. Give it at least a header, such as 'source,target' for edges.")
     with reading(name, "a table"):
-        separator = _separator(lines, hints.names_one_column)
-        rows = csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
-        widths = Counter(map(len, rows))
-        width = max(widths, key=lambda width: (widths[width], width))
+        if before is None:
+            separator, skipped = _separator(lines, hints.names_one_column), 0
+            rows = csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
+            widths = Counter(map(len, rows))
+            width = max(widths, key=lambda width: (widths[width], width))
+        else:
+            separator, (skipped, width) = str(before.separator), before.extent
         cells, numbers, uneven = _split(_without_padding(content, separator), separator, width)
+    extent = skipped + len(numbers) + len(uneven), width
+    if skipped:
+        numbers, uneven = numbers + np.int64(skipped), {row + skipped: line for row, line in uneven.items()}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         columns = dict(zip(cells.column_names, pool.map(clean, cells.columns), strict=True))
     del cells
-    body = Table(name, columns, numbers, has_header=False, separator=separator)
+    body = Table(name, columns, numbers, has_header=False, separator=separator, extent=extent)
     _check_quotes(body, content)
-    return _with_header(body, uneven, _comment_rows(body, content), hints)
+    return _with_header(body, uneven, _comment_rows(body, content), hints, before)
 
 
 def _sample(content: bytes) -> list[str]:
@@ -142,12 +148,14 @@ def _comment_rows(body: Table, content: bytes) -> np.ndarray:
     return comment
 
 
-def _with_header(body: Table, uneven: dict[int, str], comment: np.ndarray, hints: HeaderHints) -> Table:
+def _with_header(
+    body: Table, uneven: dict[int, str], comment: np.ndarray, hints: HeaderHints, before: Table | None
+) -> Table:
     blank = np.logical_and.reduce([parse.flags(column.is_null()) for column in body.columns.values()])
     keep = ~(blank | comment)
     start = np.flatnonzero(keep[: 100 * SAMPLE_LINES])[:SAMPLE_LINES]
     top = list(zip(*(column.take(start).to_pylist() for column in body.columns.values()), strict=True))
-    first, has_header = find_header(top, hints)
+    first, has_header = find_header(top, hints) if before is None else (0, False)
     uneven = {row: line for row, line in uneven.items() if line.strip(f"{body.separator} \t")}
     titles = {
         row: line
@@ -158,7 +166,7 @@ def _with_header(body: Table, uneven: dict[int, str], comment: np.ndarray, hints
         cells = [cell.strip(' "') for cell in line.split(body.separator)]
         # Above a table with no header, a line of ids or of column names is no title, but a row of the wrong width.
         belongs = not has_header and (hints.count_ids(cells) or hints.count_names(cells) >= 2)
-        if belongs or not top or row > body.rows[start[first]]:
+        if belongs or before is not None or not top or row > body.rows[start[first]]:
             raise InputError(
                 f"{body.name}, row {row}: {listed([line])} doesn't have the {len(body.columns)} cells of the other "
                 f"rows, separated by {body.separator!r}. Complete or delete it, and quote any value with a separator."
@@ -170,7 +178,11 @@ def _with_header(body: Table, uneven: dict[int, str], comment: np.ndarray, hints
     }
     notes = [f"{body.name}: skipped {counted(count, noun)}." for noun, count in skipped.items() if count]
     keep[start[: first + has_header]] = False
-    return _named(replace(body.filter(keep), notes=notes), top[first] if has_header else None)
+    body = replace(body.filter(keep), notes=notes)
+    if before is None:
+        return _named(body, top[first] if has_header else None)
+    columns = dict(zip(before.columns, body.columns.values(), strict=False))
+    return replace(body, columns=columns, has_header=before.has_header)
 
 
 def _named(body: Table, header: Row | None) -> Table:

@@ -30,6 +30,7 @@ from nodewise.io.feature_columns import (
 from nodewise.io.matrices import dense
 from nodewise.io.messages import counted, listed, warn
 from nodewise.io.options import Options
+from nodewise.io.scratch import Pile
 from nodewise.io.table import Table
 
 MAX_EDGE_FEATURES = 32
@@ -39,14 +40,16 @@ _LEFT_OUT = UNUSABLE | {"text": "it is free text"}
 
 def add_edge_columns(contents: Contents, links: Links, options: Options) -> None:
     """Give `contents.edges` their features, and save how the table was read."""
-    table, weight = links.table, links.roles["weight"]
+    table, weight = links.batches[0], links.roles["weight"]
     types = wanted_columns(contents, table, set(links.roles.values()), options)
-    encoders = _fit_columns(links, types, options.directed, contents.notes) if types and len(table) else []
+    encoders = _fit_columns(links, types, options.directed, contents.notes) if types and len(links.table) else []
     contents.encoding["edges"] = links.roles | {"weight_type": stated_type(table, weight, options), "columns": encoders}
     if not encoders:
         return
-    features = np.hstack([dense(block) for block in encode_columns(table, encoders, contents.notes)])
-    contents.edges = replace(links.rows, features=features)
+    pile = Pile(options.scratch)
+    for batch in links.batches:
+        pile.add(np.hstack([dense(block) for block in encode_columns(batch, encoders, contents.notes)]))
+    contents.edges = replace(links.rows, features=(features := pile.whole()))
     contents.notes.append(
         f"{table.name} gives {counted(features.shape[1], 'edge feature')}; merged rows get their mean."
     )
@@ -63,7 +66,7 @@ def _warn_of_end_labels(links: Links, encoders: list[Encoder], labels: np.ndarra
     count = len(links.table)
     if count >= 20:
         sample = np.arange(count) % (1 + count // 100_000) == 0
-        for end, nodes in (("source", links.rows.sources), ("target", links.rows.targets)):
+        for end, nodes in (("source", links.sample[1].sources), ("target", links.sample[1].targets)):
             warn_of_label_copies(links.table.filter(sample), encoders, labels[nodes[sample]], f"the {end}'s label")
 
 
@@ -92,7 +95,7 @@ def _blank_row(encoder: Encoder) -> np.ndarray:
 
 
 def _fit_columns(links: Links, types: dict[str, str | None], directed: bool, notes: list[str]) -> list[Encoder]:
-    table, pairs = links.table, _pair_numbers(links.rows, directed)
+    table, pairs = links.table, _pair_numbers(links.sample[1], directed)
     repeated = np.flatnonzero(pd.Series(pairs).duplicated(keep=False))
     encoders, readings = {}, {}
     for name, stated in types.items():

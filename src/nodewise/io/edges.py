@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import scipy.sparse as sp
 
 from nodewise.errors import InputError
 from nodewise.graph import Graph
+from nodewise.io.merging import merge_on_disk
 from nodewise.io.messages import counted
+from nodewise.io.scratch import PIECE, pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,23 +26,28 @@ class EdgeRows:
     weights: np.ndarray | None = None
     features: np.ndarray | None = None
 
-    def graph(self, num_nodes: int, directed: bool, notes: list[str]) -> Graph:
+    def graph(self, num_nodes: int, directed: bool, notes: list[str], scratch: Path | None = None) -> Graph:
         """Merge the rows, and count in `notes` those that give no edge of their own."""
-        graph = Graph.from_edges(
-            self.sources, self.targets, num_nodes, self.weights, directed=directed, edge_features=self.features
-        )
-        loops = self.sources == self.targets
-        distinct = graph
+        graph = distinct = self._merged(num_nodes, directed, scratch)
         if self.weights is not None and not self.weights.all():
-            distinct = Graph.from_edges(self.sources, self.targets, num_nodes, directed=directed)
-        if loops.any():
-            notes.append(f"Dropped {counted(int(loops.sum()), 'self-loop')}.")
-        if repeats := int((~loops).sum()) - distinct.num_edges:
+            distinct = EdgeRows(self.sources, self.targets)._merged(num_nodes, directed, scratch)
+        loops = sum(int((self.sources[rows] == self.targets[rows]).sum()) for rows in pieces(len(self.sources), PIECE))
+        if loops:
+            notes.append(f"Dropped {counted(loops, 'self-loop')}.")
+        if repeats := len(self.sources) - loops - distinct.num_edges:
             weights = "" if self.weights is None else "; a merged edge has the mean weight"
             notes.append(f"Merged {counted(repeats, 'repeated edge row')}{weights}.")
         if weightless := distinct.num_edges - graph.num_edges:
             notes.append(f"Dropped {counted(weightless, 'edge')} of weight zero.")
         return graph
+
+    def _merged(self, num_nodes: int, directed: bool, scratch: Path | None) -> Graph:
+        if scratch and len(self.sources) > PIECE:
+            columns = {name: values for name, values in vars(self).items() if values is not None}
+            return merge_on_disk(columns, num_nodes, directed, scratch)
+        return Graph.from_edges(
+            self.sources, self.targets, num_nodes, self.weights, directed=directed, edge_features=self.features
+        )
 
 
 NO_EDGES = EdgeRows(np.empty(0, np.int32), np.empty(0, np.int32))

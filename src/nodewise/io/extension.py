@@ -116,7 +116,7 @@ def _read_edges(base: Dataset, edges: Any, ids: pa.Array, notes: list[str]) -> E
 def _open_edges(base: Dataset, edges: Any, ids: pa.Array) -> EdgeTable:
     names = [base.encoding.get("edges", {}).get(role) for role in ("source", "target", "weight")]
     hints = HeaderHints(list(filter(None, names)), lambda row: int((match(pa.array(row, pa.string()), ids) >= 0).sum()))
-    table = read_edge_table(edges, hints)
+    (table,) = read_edge_table(edges, hints)
     source, target, weight = (name and table.lookup(name) for name in names)
     if weight is None and (names[2] or base.graph.weights is not None):
         weight = table.lookup("weight" if table.has_header else 2)
@@ -124,7 +124,7 @@ def _open_edges(base: Dataset, edges: Any, ids: pa.Array) -> EdgeTable:
             raise InputError(
                 f"{table.name} has no column {names[2] or 'weight'!r}. Add it: the model uses edge weights."
             )
-    return EdgeTable.with_columns(table, source, target, weight)
+    return EdgeTable.with_columns([table], source, target, weight)
 
 
 def _note_unused(table: Table, used: set[str | None], notes: list[str]) -> None:

@@ -16,6 +16,7 @@ from nodewise.features import cells as parse
 from nodewise.features.columns import KINDS, Encoder, encode_column, fit_column
 from nodewise.features.kinds import infer_kind, is_nearly_unique, mean_words
 from nodewise.io.contents import Contents
+from nodewise.io.matrices import set_aside
 from nodewise.io.messages import counted, listed, warn
 from nodewise.io.options import Options
 from nodewise.io.splits import holds_marks
@@ -43,7 +44,8 @@ def add_feature_columns(contents: Contents, table: Table, used: set[str | None],
         if stated is None:
             _warn_of_likely_mistakes(table, name, kind)
     contents.notes += reading_notes(table, readings)
-    contents.features += encode_columns(table, encoders, contents.notes)
+    for each in encoders:
+        contents.features.append(set_aside(encode_columns(table, [each], contents.notes)[0], options.scratch))
     warn_of_label_copies(table, encoders, contents.labels, "the label")
     return encoders
 
@@ -125,7 +127,10 @@ def warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndarr
     classes, labels = np.unique(labels[known], return_inverse=True)
     if not 2 <= len(classes) < len(labels):
         return
+    first_known = np.flatnonzero(known)[: 10 * len(classes)]  # They rule out most columns, at little cost.
     for name in (encoder["column"] for encoder in encoders if encoder["kind"] != "vector"):
+        if len(pc.unique(parse.text(table[name].take(first_known)))) > 2 * len(classes) + 1:
+            continue
         values = parse.text(table[name].filter(known)).fill_null("").dictionary_encode()
         if not len(classes) <= len(values.dictionary) <= 2 * len(classes) + 1:
             continue

@@ -16,6 +16,7 @@ from nodewise.dataset import Matrix
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
 from nodewise.io.archives import npy_array
+from nodewise.io.batches import joined, read_batches
 from nodewise.io.contents import Contents
 from nodewise.io.delimited import read_bytes
 from nodewise.io.feature_columns import add_feature_columns, encode_columns
@@ -24,18 +25,18 @@ from nodewise.io.ids import distinct_nodes, match, stored_ids
 from nodewise.io.keys import MOST, share_matched
 from nodewise.io.limits import check_feature_count
 from nodewise.io.matrices import feature_matrix
-from nodewise.io.messages import counted, listed, warn
+from nodewise.io.messages import counted, listed, reading, warn
 from nodewise.io.names import is_id_name
 from nodewise.io.objects import as_array
 from nodewise.io.options import Options
 from nodewise.io.table import Table
-from nodewise.io.tables import as_column, file_type, from_json, is_frame, is_path, read_json, read_table
+from nodewise.io.tables import as_column, file_type, from_json, is_frame, is_path, read_json
 
 
 def add_features(contents: Contents, options: Options) -> None:
     if "features" in contents.encoding:
         options.refuse({"features"}, f"{contents.name} has its own feature matrix")
-    name, source = open_features(options.features, contents.encoding.get("id"))
+    name, source = open_features(options.features, contents.encoding.get("id"), options.scratch)
     ids, notes = stored_ids(contents.ids), contents.notes
     first = len(contents.features)
     if isinstance(source, Table):
@@ -75,9 +76,12 @@ def new_features(saved: dict[str, Any], features: Any, ids: pa.Array, notes: lis
     return [block]
 
 
-def open_features(source: Any, id_column: str | None) -> tuple[str, Any]:
+def open_features(source: Any, id_column: str | None, scratch: Path | None = None) -> tuple[str, Any]:
     """A name, and a `Table`, a map from id to indices, or a matrix."""
     name = str(source) if is_path(source) else "the features"
+    if scratch and is_path(source) and Path(source).suffix.lower() == ".npy":
+        with reading(name, "a .npy file"):
+            return name, np.lib.format.open_memmap(Path(source).expanduser(), "r")
     if is_path(source) and file_type(path := Path(source).expanduser()) in (".npy", ".json"):
         source = npy_array(read_bytes(path), path) if file_type(path) == ".npy" else read_json(path)
         if isinstance(source, list) and source and isinstance(source[0], dict):
@@ -89,7 +93,8 @@ def open_features(source: Any, id_column: str | None) -> tuple[str, Any]:
             {key: row if isinstance(row, dict) else {"features": row} for key, row in source.items()}, name
         )
     if is_path(source) or is_frame(source):
-        return name, read_table(source, name, HeaderHints([] if id_column is None else [id_column]))
+        hints = HeaderHints([] if id_column is None else [id_column])
+        return name, joined(read_batches(source, name, hints, scratch), scratch)
     return name, source if isinstance(source, list) else as_array(source)
 
 

@@ -34,6 +34,11 @@ def share_matched(column: pa.Array, ids: pa.Array) -> float:
     return float(np.mean(match(sample, ids) >= 0))
 
 
+def _has_fractions(column: pa.Array) -> bool:
+    """Typed fractions are measurements, and as text a long table's would take far more memory than the table."""
+    return pa.types.is_floating(column.type) and bool(pc.any(pc.not_equal(column, pc.floor(column))).as_py())
+
+
 class IdSearch:
     """The columns of a node table that could hold its ids. None stands for the row numbers."""
 
@@ -53,7 +58,8 @@ class IdSearch:
         names = [
             name
             for name, column in self.nodes.columns.items()
-            if name != self.label and not parse.is_list(column) and pc.count_distinct(column).as_py() > len(column) / 2
+            if name != self.label and not parse.is_list(column) and not _has_fractions(column[:SAMPLE_ROWS])
+            if pc.count_distinct(column).as_py() > len(column) / 2
         ]
         return {name: self.ids(name) for name in [*names, None]}
 

@@ -15,6 +15,7 @@ from nodewise.io.downloads import DOWNLOADS, downloaded
 from nodewise.io.ogb import is_ogb, read_ogb
 from nodewise.io.options import COLUMN_OPTIONS, Column, Options
 from nodewise.io.planetoid import find_planetoid, read_planetoid
+from nodewise.io.store import find_store, read_store
 
 ARCHIVES = {".npz": read_npz, ".mat": read_mat}
 
@@ -35,6 +36,7 @@ def load(
     multilabel: bool = False,
     directed: bool = False,
     split: Column | None = None,
+    scratch: Path | None = None,
 ) -> Dataset:
     """Read a graph with its features and labels. `Dataset.notes` says how it was read.
 
@@ -42,7 +44,7 @@ def load(
 
     Args:
         data: A node table (a file, or a pandas or Polars frame), a graph file, a benchmark file or folder,
-            a public data set's name, a NetworkX graph, a PyTorch Geometric `Data`, or a feature matrix.
+            a store, a public data set's name, a NetworkX graph, a PyTorch Geometric `Data`, or a feature matrix.
         edges: The edge table, an array of pairs, or a SciPy adjacency matrix. A table's other columns become
             edge features.
         label: The label column, or an array with a label for each node. A blank label means unlabelled.
@@ -57,6 +59,7 @@ def load(
         multilabel: Whether a label cell lists several classes, as in `a;b`.
         directed: Whether an edge from a to b differs from one from b to a.
         split: A column of train/valid/test marks, or of dates for a split by time.
+        scratch: A folder for long tables to pass through, as `prepare` has them do. The result is mapped from it.
 
     Raises:
         InputError: The input is wrong or ambiguous. The message names the place and the fix.
@@ -76,7 +79,10 @@ def load(
         multilabel=multilabel,
         directed=directed,
         split=split,
+        scratch=scratch,
     )
+    if isinstance(data, str | os.PathLike) and (store := find_store(Path(data).expanduser())):
+        return read_store(store, options)
     contents = _read(data, options)
     if features is not None:
         from nodewise.io.feature_files import add_features

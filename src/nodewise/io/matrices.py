@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from nodewise.dataset import Matrix
 from nodewise.errors import InputError
 from nodewise.io.limits import check_feature_count
 from nodewise.io.messages import reading
+from nodewise.io.scratch import Pile, pieces
 
 SPARSE_BELOW = 0.1
+_CACHED_CELLS = 2**19
 
 
 def feature_matrix(values: Any, name: object, count: int, of: str = "node") -> Matrix:
@@ -35,15 +38,27 @@ def feature_matrix(values: Any, name: object, count: int, of: str = "node") -> M
     return matrix
 
 
-def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
+def side_by_side(blocks: Sequence[Matrix], scratch: Path | None = None) -> Matrix:
     """Join blocks of columns. The result is sparse if it is mostly zero, or if it is one sparse block."""
     if len(blocks) == 1 and sp.issparse(blocks[0]):
         return blocks[0]
     filled = sum(np.count_nonzero(block.data if sp.issparse(block) else block) for block in blocks)
     if filled < SPARSE_BELOW * blocks[0].shape[0] * sum(block.shape[1] for block in blocks):
         return sp.hstack([sp.csr_array(block) for block in blocks], format="csr", dtype=np.float32)
-    arrays = [dense(block) for block in blocks]
-    return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.hstack(arrays), dtype=np.float32)
+    if len(blocks) == 1:
+        return np.ascontiguousarray(blocks[0], dtype=np.float32)
+    pile, (count, width) = Pile(scratch), (blocks[0].shape[0], sum(block.shape[1] for block in blocks))
+    for rows in pieces(count, _CACHED_CELLS // width if scratch else count):
+        pile.add(np.ascontiguousarray(np.hstack([dense(block[rows]) for block in blocks]), np.float32))
+    return np.asarray(pile.whole())
+
+
+def set_aside(block: Matrix, scratch: Path | None) -> Matrix:
+    """The same block, mapped from the scratch folder if it is dense and there is one."""
+    if scratch is None or not isinstance(block, np.ndarray):
+        return block
+    (pile := Pile(scratch)).add(block)
+    return np.asarray(pile.whole())
 
 
 def with_rows(matrix: Matrix, rows: Matrix) -> Matrix:

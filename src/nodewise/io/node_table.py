@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from nodewise.errors import InputError
+from nodewise.io.batches import joined, read_batches
 from nodewise.io.contents import Contents
 from nodewise.io.edge_columns import add_edge_columns
 from nodewise.io.edge_table import EdgeTable, Links, read_edge_table
@@ -24,20 +26,20 @@ from nodewise.io.names import LABEL_NAMES, SOURCE_WORDS, TARGET_WORDS, is_id_nam
 from nodewise.io.options import Options
 from nodewise.io.splits import add_column_split
 from nodewise.io.table import Table
-from nodewise.io.tables import as_column, read_table
+from nodewise.io.tables import as_column
 
 
 def read_tables(source: Any, options: Options) -> Contents:
     asked = [options.label, options.id, options.split, *options.drop, *options.types]
     hints = HeaderHints([column for column in asked if isinstance(column, str | int)])
-    nodes = read_table(source, "the node table", hints)
+    nodes = joined(read_batches(source, "the node table", hints, options.scratch), options.scratch)
     if not len(nodes):
         raise InputError(f"{nodes.name} has no rows. Give it a row for each node.")
     notes = list(nodes.notes)
     nodes, label = _with_label(nodes, options, notes)
     search = IdSearch(nodes, options.id, label)
     edges = open_edges(search, options)
-    id_column = search.choose(edges.table if edges else None, edges.possible_ends if edges else ())
+    id_column = search.choose(*((None, ()) if edges is None else (edges.table, edges.possible_ends)))
     notes.append(f"{nodes.name}: the ids are {'row numbers from 0' if id_column is None else f'in {id_column!r}'}.")
     if id_column is not None:
         nodes = distinct_nodes(nodes, id_column, notes)
@@ -50,7 +52,7 @@ def read_tables(source: Any, options: Options) -> Contents:
     unlabelled = None if options.unlabelled is None else str(options.unlabelled)
     encoding = {"id": id_column, "label": label, "unlabelled": unlabelled}
     contents = Contents(nodes.name, user_ids(ids), rows, labels, classes, encoding=encoding, notes=notes)
-    one_table = source is options.edges or (links is not None and links.table.name == nodes.name)
+    one_table = source is options.edges or (links is not None and links.batches[0].name == nodes.name)
     _add_columns(contents, nodes, links, one_table, options)
     return contents
 
@@ -61,7 +63,7 @@ def open_edges(search: IdSearch, options: Options) -> EdgeTable | None:
         return None
     columns = options.source, options.target, options.weight
     hints = HeaderHints([column for column in columns if column is not None], search.count_ids)
-    return EdgeTable.with_columns(read_edge_table(options.edges, hints), *columns)
+    return EdgeTable.with_columns(read_edge_table(options.edges, hints, options.scratch), *columns)
 
 
 def link_edges(
@@ -71,9 +73,10 @@ def link_edges(
     if edges is None:
         return NO_EDGES if options.edges is None else edges_from_adjacency(options.edges, "the edges", len(ids)), None
     stated = stated_type(edges.table, edges.weight, options)
-    links = edges.link(ids, notes, stated, lambda: search.advice(edges.table, edges.possible_ends, id_column))
-    if id_column is None and len(links.table) < len(edges.table):
-        _refuse_counting_from_one(edges.table, links, search.nodes)
+    advise = partial(search.advice, edges.table, edges.possible_ends, id_column)
+    links = edges.link(ids, notes, stated, advise, options.scratch)
+    if id_column is None and len(links.rows.sources) < len(edges):
+        _refuse_counting_from_one(edges, links, search.nodes)
     return links.rows, links
 
 
@@ -83,11 +86,12 @@ def _ends_in_totals(nodes: Table, ids: pa.Array, label: str, edges: EdgeRows) ->
     return is_named_so and not (nodes[label][last].is_valid or last in edges.sources or last in edges.targets)
 
 
-def _refuse_counting_from_one(edges: Table, links: Links, nodes: Table) -> None:
+def _refuse_counting_from_one(edges: EdgeTable, links: Links, nodes: Table) -> None:
     ends = str(links.roles["source"]), str(links.roles["target"])
-    if all((match(edges[end], row_numbers(len(nodes), start=1)) >= 0).all() for end in ends):
+    from_one = row_numbers(len(nodes), start=1)
+    if all((match(batch[end], from_one) >= 0).all() for batch in edges.batches for end in ends):
         raise InputError(
-            f"{nodes.name} has no id column, and {edges.name} seems to count its rows from 1. "
+            f"{nodes.name} has no id column, and {edges.table.name} seems to count its rows from 1. "
             "Count them from 0, or add an id column and name it with --id."
         )
 
@@ -127,7 +131,7 @@ def _add_columns(contents: Contents, nodes: Table, links: Links | None, one_tabl
         add_column_split(contents, nodes, split, stated_type(nodes, split, options))
     if links and one_table:  # Its other columns describe the nodes, and one of them is the label.
         used |= (roles := set(links.roles.values()))
-        links = replace(links, table=links.table.without(nodes.columns.keys() - roles))
+        links = replace(links, batches=[each.without(nodes.columns.keys() - roles) for each in links.batches])
     encoding["columns"] = add_feature_columns(contents, nodes, used, options)
     if links:
         add_edge_columns(contents, links, options)

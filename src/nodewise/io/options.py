@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from nodewise.errors import InputError
@@ -28,6 +29,7 @@ class Options:
     multilabel: bool = False
     directed: bool = False
     split: Column | None = None
+    scratch: Path | None = None
 
     def refuse(self, names: set[str], reason: str) -> None:
         """An option that the data can't use is an error, so that none is silently ignored."""

@@ -28,6 +28,8 @@ class Table:
     has_header: bool = True
     notes: list[str] = field(default_factory=list)
     separator: str | None = None
+    extent: tuple[int, int] = (0, 0)
+    """How many rows and columns of a text file have been read, with those that were skipped."""
 
     def __len__(self) -> int:
         return len(self.rows)

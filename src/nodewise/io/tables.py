@@ -43,7 +43,7 @@ def read_table(source: Any, role: str, hints: HeaderHints) -> Table:
         if isinstance(source, pd.DataFrame):
             return _from_pandas(source, role)
         if is_frame(source):
-            return _from_arrow(source if isinstance(source, pa.Table) else source.to_arrow(), role, first_row=0)
+            return from_arrow(source if isinstance(source, pa.Table) else source.to_arrow(), role, first_row=0)
         if isinstance(source, Mapping):
             return _from_columns(source.items(), role, first_row=0)
         rows = source if isinstance(source, np.ndarray) else list(source)
@@ -107,7 +107,7 @@ def _from_file(path: Path, hints: HeaderHints) -> Table:
         from pyarrow import parquet
 
         with reading(path, "Parquet"):
-            return _from_arrow(parquet.ParquetFile(pa.BufferReader(raw)).read(), str(path), first_row=1)
+            return from_arrow(parquet.ParquetFile(pa.BufferReader(raw)).read(), str(path), first_row=1)
     return read_delimited(as_utf8(raw, path), str(path), hints)
 
 
@@ -121,7 +121,7 @@ def _from_pandas(frame: pd.DataFrame, name: str) -> Table:
     return _from_columns(columns, name, first_row=0, has_header=not frame.columns.equals(pd.RangeIndex(frame.shape[1])))
 
 
-def _from_arrow(table: pa.Table, name: str, first_row: int) -> Table:
+def from_arrow(table: pa.Table, name: str, first_row: int) -> Table:
     names = column_names(INDEX if key == "__index_level_0__" else key for key in table.column_names)
     return Table(name, dict(zip(names, map(clean, table.columns), strict=True)), first_row + np.arange(len(table)))
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nodewise import ops
 from nodewise.errors import InputError
 from nodewise.graph import Graph, Normalization
+from nodewise.nn.blockwise import Blockwise
 from nodewise.nn.layer import GraphLayer, glorot
 
 
@@ -115,12 +116,17 @@ class APPNP(nn.Module):
         super().__init__()
         self.steps, self.alpha, self.normalization, self.edge_dropout = steps, alpha, normalization, edge_dropout
 
-    def forward(self, graph: Graph | Sequence[Graph], x: Tensor) -> Tensor:
+    def forward(self, graph: Graph | Sequence[Graph | Blockwise], x: Tensor) -> Tensor:
         """Give one graph, or one block for each step."""
         z = x = x.contiguous()
         for block in [graph] * self.steps if isinstance(graph, Graph) else graph:
-            share, z = z * (self.alpha / len(block.directions)), x[: block.num_nodes] * (1 - self.alpha)
-            for direction in block.directions:
-                matrix = direction.with_self_loops.normalized(self.normalization)
-                z = ops.aggregate(matrix, share, _surviving(matrix, self.edge_dropout if self.training else 0), into=z)
+            z = block.over_edges(self._step, z, x) if isinstance(block, Blockwise) else self._step(block, z, x)
         return z
+
+    def _step(self, block: Graph, z: Any, start: Tensor) -> Tensor:
+        share = self.alpha / len(block.directions)
+        total = start[: block.num_nodes] * ((1 - self.alpha) / share if share else 0)
+        for direction in block.directions:
+            matrix = direction.with_self_loops.normalized(self.normalization)
+            total = ops.aggregate(matrix, z, _surviving(matrix, self.edge_dropout if self.training else 0), into=total)
+        return total * share if share else start[: block.num_nodes]

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice, repeat
+from functools import partial
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from nodewise import ops
 from nodewise.graph import Graph
 from nodewise.nn.attention import GATConv
+from nodewise.nn.blockwise import Blockwise, LazyRows
 from nodewise.nn.context import CSGNNConv
 from nodewise.nn.convolution import APPNP, GCNConv, Linear, SAGEConv
 from nodewise.nn.normalization import NormActivateDropout
@@ -49,6 +53,8 @@ class Network(nn.Module):
             self.layers.append(Linear(inputs + shape.side_inputs, shape.classes))
         else:
             self.layers.append(_layer(recipe, shape, inputs, shape.classes, 1, bias=True))
+        self.recomputes = False
+        """Whether to keep only some layers' outputs for the gradient, and compute the rest again."""
         self.propagation, self.node_dropout = None, recipe.dropout.node
         self.propagates_after = 0 if spread.stage == "hidden" else len(self.layers) - 1
         if model.kind == "appnp":
@@ -61,29 +67,57 @@ class Network(nn.Module):
         after = self.propagates_after + 1
         return hops[:after] + [True] * (self.propagation.steps if self.propagation else 0) + hops[after:]
 
-    def forward(self, graph: Graph | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
+    def forward(self, graph: Graph | Blockwise | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
         """The logits of the destinations. Give one graph, or one block for each of `hops`."""
-        blocks = repeat(graph) if isinstance(graph, Graph) else iter(graph)
-        x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
+        blocks = list(graph) if isinstance(graph, Sequence) else [graph] * len(self.hops)
+        if not isinstance(x, LazyRows):
+            x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
         if self.encoder:
-            x = self.encoder(None, x)
-        previous = None
-        for index, transition in enumerate(self.transitions):
-            hidden = self._propagated(index, blocks, _apply(self.layers[index], next(blocks), x, side))
-            if self.residual:
-                previous = hidden if previous is None else hidden.add_(previous[: len(hidden)])
-            x = cast(NormActivateDropout, transition).deferred(hidden)
-        return self._propagated(len(self.transitions), blocks, _apply(self.layers[-1], next(blocks), x, side).float())
+            x = _apply(self.encoder, graph if isinstance(graph, Blockwise) else None, x, None)
+        layers = range(len(self.layers))
+        if not (self.recomputes and torch.is_grad_enabled()):
+            return self._run(layers, blocks, x, side)
+        length = math.isqrt(len(layers))
+        for first in layers[::length]:
+            run = partial(self._run, layers[first : first + length], blocks, side=side)
+            x = checkpoint(run, x, use_reentrant=False, context_fn=lambda: (nullcontext(), self._keeping_buffers()))
+        return x
 
-    def _propagated(self, layer: int, blocks: Iterator[Graph], x: Tensor) -> Tensor:
-        if not self.propagation or layer != self.propagates_after:
-            return x
-        if self.training and self.node_dropout:
-            x = x * functional.dropout(x.new_ones(len(x), 1), self.node_dropout)
-        return self.propagation(list(islice(blocks, self.propagation.steps)), x)
+    def _run(self, layers: range, blocks: list[Any], x: Any, side: Tensor | None) -> Tensor:
+        """From the input, or one layer's pre-norm output, to a later layer's."""
+        steps = self.propagation.steps if self.propagation else 0
+        for index in layers:
+            before, is_hidden = x, index < len(self.transitions)
+            if index:
+                x = cast(NormActivateDropout, self.transitions[index - 1]).deferred(x)
+            x = _apply(self.layers[index], blocks[index + steps * (index > self.propagates_after)], x, side)
+            x = x if is_hidden else x.float()
+            if self.propagation and index == self.propagates_after:
+                if self.training and self.node_dropout:
+                    x = x * functional.dropout(x.new_ones(len(x), 1), self.node_dropout)
+                x = self.propagation(blocks[index + 1 : index + 1 + steps], x)
+            if self.residual and index and is_hidden:
+                x = x.add_(before[: len(x)])
+        return x
+
+    @contextmanager
+    def _keeping_buffers(self) -> Iterator[None]:
+        """Recomputing a layer must not count its batch twice in the running statistics."""
+        saved = [buffer.clone() for buffer in self.buffers()]
+        try:
+            yield
+        finally:
+            for buffer, value in zip(self.buffers(), saved, strict=True):
+                buffer.copy_(value)
 
 
-def _apply(layer: nn.Module, block: Graph, x: ops.Features, side: Tensor | None) -> Tensor:
+def _apply(layer: nn.Module, block: Graph | Blockwise | None, x: Any, side: Tensor | None) -> Tensor:
+    if isinstance(block, Blockwise):
+        if isinstance(layer, Linear):
+            return block.by_row(partial(_apply, layer), x, side)
+        # CS-GNN's cut-off is a quantile over all edges, for which one block stands in.
+        measured = partial(setattr, layer, "calibrating", False) if getattr(layer, "calibrating", False) else None
+        return block.over_edges(partial(_apply, layer), x, side, measured)
     if side is None:
         return layer(block, x)
     if isinstance(layer, Linear):

@@ -1,11 +1,18 @@
-"""Estimates the memory that training needs, so that a job that can't fit is refused before it starts."""
+"""Estimates the memory that a job needs, so that it can be planned to fit, or refused before it starts.
 
+Only private memory counts. The system drops and rereads the pages of a mapped store as it needs to.
+"""
+
+import math
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 
-from nodewise.dataset import Matrix
+from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.nn import Shape
@@ -18,49 +25,156 @@ _LIBRARIES = GIB // 2
 _COPIES_OF_WEIGHTS = 5  # The weights, their gradient, two moments, and the best so far.
 _COPIES_OF_FEATURES = 5  # The data's, the two batches', and one after dropout and one aggregated.
 _BYTES_PER_ENTRY = 110  # The graph, and each batch's looped, normalised and transposed forms.
+_BYTES_PER_NODE = 120  # Ids, labels, offsets, degrees and the sampler's places.
+_PROPAGATION_BUFFERS = 6  # Of nodes × classes.
+_BATCHES_HELD = 2  # One trains while the next is sampled.
 
 
-def graph_bytes(graph: Graph) -> int:
-    """What any job on this graph takes, with the libraries."""
-    return _LIBRARIES + graph.num_entries * (1 + graph.directed) * _BYTES_PER_ENTRY
+def graph_bytes(graph: Graph, blockwise: bool = False) -> int:
+    """What any job on this graph takes, with the libraries: on all its edges at once, or on a block at a time."""
+    if not blockwise:
+        return _LIBRARIES + _entries(graph) * _BYTES_PER_ENTRY
+    held = sum(map(_private_bytes, (graph.indices, graph.weights, graph.edge_features)))
+    held += graph.directed * graph.num_entries * 24  # Its reverse, and its edges without their direction.
+    return _LIBRARIES + held + graph.num_nodes * _BYTES_PER_NODE + _block_entries(graph) * _BYTES_PER_ENTRY // 2
 
 
-def estimate(recipe: Recipe, shape: Shape, graph: Graph, features: Matrix, precision: str) -> int:
-    """Roughly the peak of the whole process, in bytes."""
-    model = recipe.model
-    widths = [model.width * model.heads] * model.hidden_layers + [shape.classes]
-    sizes = [shape.inputs, *filter(None, [model.encoder]), *widths]
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes)) * ((1 + graph.directed) + model.skip)
-    attentive = model.kind in ("gat", "cs-gnn")
-    kept = sum(widths) * (2 if attentive or model.aggregator == "max" else 1.5)
-    if model.kind == "cs-gnn":
-        share = shape.feature_smoothness**0.5 * (1 + graph.directed)
-        kept += 3 * share * sum(sizes[:-2])
-        weights += int(2 * share * sum(size**2 for size in sizes[:-2]))
-    # Sampled training keeps little; its peak is then the exact inference, which holds one layer at a time.
-    passes = (recipe.consistency.samples if recipe.consistency.weight else 1) * (recipe.sampler.kind == "full")
-    by_node = max(passes * kept + max(widths), 3 * max(widths)) * (2 if precision == "bfloat16" else 4)
-    by_node += 4 * shape.classes * (8 if recipe.label_input.rate else 3)
-    by_entry = 16 * shape.edge_inputs
-    by_entry += attentive * max(passes * model.layers, 1) * 4 * (3 * model.heads + model.edge_width + shape.edge_inputs)
-    stored = _stored_bytes(features)
-    working = graph.num_nodes * by_node + graph.num_entries * (1 + graph.directed) * by_entry
-    return int(graph_bytes(graph) + 4 * _COPIES_OF_WEIGHTS * weights + _COPIES_OF_FEATURES * stored + working)
+def propagation_bytes(graph: Graph, classes: int) -> int:
+    return graph_bytes(graph, graph.is_large) + _PROPAGATION_BUFFERS * 4 * graph.num_nodes * classes
 
 
-def table_bytes(graph: Graph, features: Matrix, added_columns: int) -> int:
+def table_bytes(graph: Graph, features: Any, added_columns: int) -> int:
     """The peak of a model that reads one row for each node: the features, and this many dense columns beside them."""
     by_cell = 28 if hasattr(features, "nnz") else 10  # Beside sparse features the table is sparse, and is copied.
-    return graph_bytes(graph) + 3 * _stored_bytes(features) + graph.num_nodes * added_columns * by_cell
+    edges = graph_bytes(graph, blockwise=not added_columns)
+    return edges + 3 * _stored_bytes(features) + graph.num_nodes * added_columns * by_cell
 
 
-def _stored_bytes(features: Matrix) -> int:
-    return getattr(features, "nnz", 0) * 16 or features.size * 4
+@dataclass(frozen=True)
+class NetworkMemory:
+    """Rough peaks of the whole process, in bytes, for each way to run one network."""
+
+    recipe: Recipe
+    shape: Shape
+    graph: Graph
+    features: Any
+    precision: str
+
+    def full_batch(self, recomputed: bool = False) -> int:
+        """Recomputation keeps each run of layers' input, and the rest for one run at a time."""
+        layers = self.recipe.model.layers
+        run = math.isqrt(layers)
+        share = (run + math.ceil(layers / run) / 2) / layers if recomputed else 1
+        return self._whole_graph(min(share, 1) * self._passes)
+
+    def sampled(self, blockwise: bool) -> int:
+        """Its peak is in the exact inference, with the batches' memory still held."""
+        return self._batch() + (self._in_blocks() if blockwise else self._whole_graph(0))
+
+    @property
+    def _passes(self) -> int:
+        return self.recipe.consistency.samples if self.recipe.consistency.weight else 1
+
+    @property
+    def _widths(self) -> list[int]:
+        model = self.recipe.model
+        return [model.width * model.heads] * model.hidden_layers + [self.shape.classes]
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [self.shape.inputs, *filter(None, [self.recipe.model.encoder]), *self._widths]
+
+    @property
+    def _cell(self) -> int:
+        return 2 if self.precision == "bfloat16" else 4
+
+    @property
+    def _context_share(self) -> float:
+        """CS-GNN's attention is this share of each layer's input width."""
+        return (self.recipe.model.kind == "cs-gnn") * self.shape.feature_smoothness**0.5 * (1 + self.graph.directed)
+
+    def _weights(self) -> int:
+        count = sum(inputs * outputs for inputs, outputs in pairwise(self._sizes))
+        count *= 1 + self.graph.directed + self.recipe.model.skip
+        count += int(2 * self._context_share * sum(size**2 for size in self._sizes[:-2]))
+        return 4 * _COPIES_OF_WEIGHTS * count
+
+    def _activations(self, nodes: float, entries: float, kept_share: float) -> float:
+        """Of a pass over these, of whose layers this share is kept for the gradient."""
+        model, shape, widths = self.recipe.model, self.shape, self._widths
+        attentive = model.kind in ("gat", "cs-gnn")
+        kept = sum(widths) * (2 if attentive or model.aggregator == "max" else 1.5)
+        kept += 3 * self._context_share * sum(self._sizes[:-2])
+        by_node = max(kept_share * kept + max(widths), 3 * max(widths)) * self._cell
+        by_edge = 4 * (3 * model.heads + model.edge_width + shape.edge_inputs)
+        return nodes * by_node + entries * (
+            16 * shape.edge_inputs + attentive * max(kept_share * model.layers, 1) * by_edge
+        )
+
+    def _outputs(self, label_copies: int) -> int:
+        return self.graph.num_nodes * 4 * self.shape.classes * (3 + label_copies * bool(self.recipe.label_input.rate))
+
+    def _whole_graph(self, kept_share: float) -> int:
+        graph = self.graph
+        edges = graph_bytes(graph, blockwise=self.recipe.model.kind == "mlp" and graph.is_large)
+        working = self._activations(graph.num_nodes, _entries(graph), kept_share) + self._outputs(5)
+        return int(edges + self._weights() + _COPIES_OF_FEATURES * _stored_bytes(self.features) + working)
+
+    def _in_blocks(self) -> int:
+        """A layer holds its input, that input laid out, and its output."""
+        graph, sparse = self.graph, hasattr(self.features, "nnz")
+        first = 0 if sparse else self.shape.inputs * self._cell * graph.num_nodes
+        layers = max(self._activations(graph.num_nodes, _block_entries(graph), 0), first * 1.5, self._outputs(0))
+        features = 3 * _stored_bytes(self.features) if sparse else _private_bytes(self.features)
+        labels = self._outputs(2) - self._outputs(0)
+        # The layer-wise samplers square the whole normalised matrix.
+        edges = graph_bytes(graph, blockwise=self.recipe.sampler.kind == "neighbor")
+        return int(edges + self._weights() + features + layers + labels)
+
+    def _batch(self) -> int:
+        nodes = batch_nodes(self.recipe, self.graph)
+        rows = _COPIES_OF_FEATURES * _stored_bytes(self.features) / max(1, self.graph.num_nodes)
+        entries = sum(nodes[1:]) * self.recipe.sampler.fanout * (1 + self.graph.directed)
+        hidden = self._activations(float(np.mean(nodes[1:] or nodes)), entries / len(nodes), self._passes)
+        return int(nodes[0] * rows + hidden + _BATCHES_HELD * entries * _BYTES_PER_ENTRY / 2)
+
+
+def batch_nodes(recipe: Recipe, graph: Graph) -> list[float]:
+    """About how many nodes a sampled batch has at each hop, from the input to the targets."""
+    model, sampler, count = recipe.model, recipe.sampler, graph.num_nodes
+    hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
+    nodes = [float(min(count, count / sampler.batches if sampler.batches else sampler.batch_size))]
+    fanout = min(sampler.fanout, graph.num_entries / count) * (1 + graph.directed)
+    for _ in range(hops):
+        drawn = nodes[0] * fanout if sampler.kind == "neighbor" else sampler.layer_size
+        nodes.insert(0, nodes[0] + (count - nodes[0]) * -math.expm1(-drawn / count))
+    return nodes
+
+
+def _entries(graph: Graph) -> int:
+    return graph.num_entries * (1 + graph.directed)
+
+
+def _block_entries(graph: Graph) -> int:
+    return _entries(graph) // len(graph.row_ranges())
+
+
+def _stored_bytes(features: Any) -> int:
+    return getattr(features, "nnz", 0) * 16 or math.prod(features.shape) * 4
+
+
+def _private_bytes(array: Any) -> int:
+    """0 for a view of a mapped file."""
+    base = array = getattr(array, "source", array)
+    while isinstance(base, np.ndarray) and not isinstance(base, np.memmap):
+        base = base.base
+    return 0 if array is None or isinstance(base, np.memmap) else array.nbytes
 
 
 def limit(limit_gib: float) -> int:
-    """In bytes: the limit or, if that is 0, what this machine has."""
-    return int(limit_gib * GIB) or _machine_bytes()
+    """In bytes, for each process: the limit or, if that is 0, its share of what its machine has."""
+    team = ranks.current()
+    return int(team.least(limit_gib * GIB or _machine_bytes(team.local_size)))
 
 
 def check(needed: int, limit_gib: float) -> None:
@@ -68,13 +182,14 @@ def check(needed: int, limit_gib: float) -> None:
     if needed > (most := limit(limit_gib)):
         source = "--memory allows" if limit_gib else "this machine has"
         raise InputError(
-            f"Training needs about {needed / GIB:,.1f} GiB of memory, and {source} {most / GIB:,.1f} GiB. "
-            "Make the model smaller (--set model.width=64, --set model.layers=2), train on sampled batches "
-            "(--set sampler.kind=neighbor), or use --precision bfloat16."
+            f"Training needs about {round(needed / GIB, 2):,} GiB of memory, and {source} {round(most / GIB, 2):,} GiB. "
+            "Make the model smaller (--set model.width=64, --set model.layers=2), let it sample "
+            "(--set sampler.kind=auto), use --precision bfloat16, or train from a store (nodewise prepare)."
         )
 
 
-def _machine_bytes() -> int:
+def _machine_bytes(processes: int) -> int:
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    total = psutil.virtual_memory().total
-    return min(total, int(container)) if container.isdigit() else total
+    total = min(psutil.virtual_memory().total, int(container) if container.isdigit() else math.inf) // processes
+    own = psutil.Process().rlimit(psutil.RLIMIT_DATA)[0] if psutil.LINUX else -1  # As `ulimit -d` sets it.
+    return int(min(total, own) if own > 0 else total)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from nodewise import diagnostics, training
+from nodewise import diagnostics, ranks, training
 from nodewise.dataset import Labels, Matrix, Task
 from nodewise.errors import InputError
+from nodewise.features.scaling import Scaled
 from nodewise.graph import Graph
 from nodewise.nn import Network, Shape
-from nodewise.pipeline import calibration, memory, resources
+from nodewise.pipeline import calibration, resources
+from nodewise.pipeline.memory import NetworkMemory
+from nodewise.pipeline.plan import choose_plan
 from nodewise.pipeline.predictor import Job, TrainedPredictor, under
 from nodewise.pipeline.preparation import Preparation
+from nodewise.recipes import Recipe
 from nodewise.sampling import rings
 
 _WEIGHTS, _PREPARATION = "weights.", "preparation."
@@ -31,27 +35,38 @@ class NeuralPredictor(TrainedPredictor):
         # A first estimate, so that a hopeless job doesn't wait for its features.
         columns = min(task.features.shape[1], recipe.features.components or task.features.shape[1])
         least = Shape(columns * recipe.features.own, task.num_classes, feature_smoothness=0)
-        memory.check(memory.estimate(recipe, least, task.graph, task.features, self.precision), job.memory)
+        choose_plan(NetworkMemory(recipe, least, task.graph, task.features, self.precision), job.memory)
         inputs = self.preparation.inputs(task.graph, task.features)
         self.shape = self._measure(inputs, task)
-        memory.check(memory.estimate(recipe, self.shape, task.graph, inputs.features, self.precision), job.memory)
+        plan = choose_plan(NetworkMemory(recipe, self.shape, task.graph, inputs.features, self.precision), job.memory)
+        self.plan, self.blockwise = plan.kind, plan.blockwise
+        job.announce(str(plan))
         with (
             torch.random.fork_rng([]),
             resources.using_threads(resources.useful_threads(recipe, self.shape, task.graph)),
         ):
             torch.default_generator.manual_seed(recipe.training.seed)
-            self._build(task.train.multilabel, job.module)
+            self._build(plan.recipe, task.train.multilabel, job.module)
+            if isinstance(network := self.classifier.network, Network):
+                network.recomputes = plan.kind == "recomputed"
+            inputs = self._planned(inputs)
             self._start_at_label_shares(task)
             self.history = training.train(
                 self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint, job.stop
             )
         self._tune_correction(task, job)
 
+    def _planned(self, inputs: training.Inputs) -> training.Inputs:
+        """Ranks divide the inference by its blocks."""
+        blockwise = self.blockwise or inputs.graph.is_large or ranks.current().size > 1
+        return replace(inputs, blockwise=blockwise and isinstance(self.classifier.network, Network))
+
     def _measure(self, inputs: training.Inputs, task: Task) -> Shape:
         """Only training labels go into CS-GNN's label smoothness."""
         model, graph, smoothness = self.recipe.model, task.graph, {}
         if model.kind == "cs-gnn" and model.smoothness_width:
-            smoothness["feature_smoothness"] = diagnostics.feature_smoothness(graph, inputs.features) or 0.0
+            features = inputs.features.source if isinstance(inputs.features, Scaled) else inputs.features
+            smoothness["feature_smoothness"] = diagnostics.feature_smoothness(graph, features) or 0.0
         if model.kind == "cs-gnn" and model.cut:
             smoothness["label_smoothness"] = diagnostics.model_label_smoothness(graph, task.train, task.num_classes)
         return Shape(
@@ -63,12 +78,12 @@ class NeuralPredictor(TrainedPredictor):
             **smoothness,
         )
 
-    def _build(self, multilabel: bool, module: nn.Module | None) -> None:
+    def _build(self, recipe: Recipe, multilabel: bool, module: nn.Module | None) -> None:
         if (module is None) == (self.recipe.model.kind == "custom"):
             raise InputError("model.kind = custom goes with your own network: pass it as `module=`, from Python.")
         network = Network(self.recipe, self.shape) if module is None else copy.deepcopy(module)
         dtype = getattr(torch, self.precision)
-        self.classifier = training.Classifier(network, self.recipe, self.shape.classes, multilabel, dtype)
+        self.classifier = training.Classifier(network, recipe, self.shape.classes, multilabel, dtype)
 
     @torch.no_grad()
     def _start_at_label_shares(self, task: Task) -> None:
@@ -95,22 +110,26 @@ class NeuralPredictor(TrainedPredictor):
         """Where the reach is known, only the nodes' neighbourhood is prepared and computed."""
         if self.reach is not None and len(nodes) < graph.num_nodes // 2:
             near = np.concatenate(rings(graph, nodes, self._network_reach))
-            inputs = self.preparation.inputs(graph, features, near)
-            return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
+            if len(graph.row_ranges(near)) == 1 or not (graph.is_large or self.blockwise):
+                inputs = self.preparation.inputs(graph, features, near)
+                return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
         return self._base_probabilities(self.preparation.inputs(graph, features), known, nodes)
 
     def _base_probabilities(self, inputs: training.Inputs, known: Labels, nodes: np.ndarray) -> np.ndarray:
-        return self.classifier.activate(training.Inference(self.classifier, inputs, known, nodes)()).numpy()
+        logits = training.Inference(self.classifier, self._planned(inputs), known, nodes)()
+        return self.classifier.activate(logits).numpy()
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {_WEIGHTS + name: value.numpy() for name, value in self.classifier.network.state_dict().items()}
         arrays |= {_PREPARATION + name: value for name, value in self.preparation.fitted.items()}
-        return {"shape": asdict(self.shape), "multilabel": self.classifier.multilabel}, arrays
+        record = {"shape": asdict(self.shape), "multilabel": self.classifier.multilabel, "blockwise": self.blockwise}
+        return record, arrays
 
     def restore(self, record: dict[str, Any], arrays: dict[str, np.ndarray], module: nn.Module | None) -> None:
         self.shape, self.preparation = Shape(**record["shape"]), Preparation(self.recipe, under(_PREPARATION, arrays))
+        self.blockwise = record.get("blockwise", False)
         with torch.random.fork_rng([]):
-            self._build(record["multilabel"], module)
+            self._build(self.recipe, record["multilabel"], module)
         weights = {name: torch.tensor(value) for name, value in under(_WEIGHTS, arrays).items()}
         try:
             self.classifier.network.load_state_dict(weights)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +19,6 @@ from nodewise.graph import Graph
 from nodewise.pipeline import memory
 from nodewise.recipes import Recipe
 from nodewise.training import History, Progress, Stop
-
-_BUFFERS = 6  # Of nodes × classes, in label propagation.
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Job:
     stop: Stop | None = None
     deadline: float = math.inf
     """When an ensemble must be whole, as `time.time` counts."""
+    announce: Callable[[str], None] = lambda _: None
+    """Takes what the user should be told."""
 
 
 class Predictor(ABC):
@@ -44,6 +44,8 @@ class Predictor(ABC):
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self.history, self.precision = recipe, History(), "float32"
+        self.plan: str | None = None
+        """How a network was trained: "full", "recomputed" or "sampled"."""
         self.choices: dict[str, Any] = {}
         """What was chosen on the validation labels, as JSON values."""
 
@@ -132,7 +134,7 @@ class TrainedPredictor(Predictor):
 class PropagationPredictor(Predictor):
     def fit(self, task: Task, job: Job) -> None:
         settings, self.classes, self.choices = self.recipe.propagation, task.num_classes, job.choices
-        memory.check(_BUFFERS * 4 * task.graph.num_nodes * self.classes + memory.graph_bytes(task.graph), job.memory)
+        memory.check(memory.propagation_bytes(task.graph, self.classes), job.memory)
         if settings.tune and len(task.valid):
             metric = self.tuning_metric(task)
             alpha, normalization = propagation.tune_label_propagation(

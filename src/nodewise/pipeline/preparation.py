@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +17,10 @@ from nodewise.features.spectra import fit_components, spectral_features
 from nodewise.features.topology import topology_features
 from nodewise.graph import Graph
 from nodewise.recipes import Recipe
+from nodewise.recipes.settings import FeatureSettings
 from nodewise.training import Inputs
+
+LAZY_FROM = 2**24  # Feature cells.
 
 # Features that depend on the graph alone, so that every run on it shares them.
 _by_graph: WeakKeyDictionary[Graph, dict[tuple, np.ndarray]] = WeakKeyDictionary()
@@ -33,6 +36,9 @@ class Preparation:
         """The inputs of the whole graph or, once fitted, of the subgraph of `nodes`."""
         settings, model, rows = self.recipe.features, self.recipe.model, slice(None) if nodes is None else nodes
         features = features if nodes is None else features[nodes]
+        if nodes is None and self._scales_lazily(graph, features):
+            scale = self._once("own", lambda: scaling.fit_scale(features))
+            return Inputs(graph, scaling.Scaled(np.ascontiguousarray(features, np.float32), scale))
         blocks: list[Matrix] = []
         side: list[Matrix] = []
         if model.side_columns >= features.shape[1] and model.side_columns:
@@ -62,6 +68,13 @@ class Preparation:
         return Inputs(
             graph if nodes is None else graph.subgraph(nodes), _side_by_side(blocks), np.hstack(side) if side else None
         )
+
+    def _scales_lazily(self, graph: Graph, features: Matrix) -> bool:
+        """Many dense features that need nothing but scaling are not copied, so a store's stay on disk."""
+        settings = self.recipe.features
+        plain = replace(settings, edge_sums=settings.edge_sums and graph.edge_features is not None) == FeatureSettings()
+        dense = isinstance(features, np.ndarray)
+        return plain and dense and features.size >= LAZY_FROM and not self.recipe.model.side_columns
 
     def narrow(self, features: Matrix, count: int) -> np.ndarray:
         """The scaled features in at most `count` dense columns."""
@@ -111,8 +124,11 @@ def _topology(graph: Graph, nodes: np.ndarray | None) -> np.ndarray:
 
 
 def edge_sums(graph: Graph) -> np.ndarray:
-    incidence = np.ones(graph.num_entries, np.float32), np.arange(graph.num_entries), graph.indptr
-    return sp.csr_array(incidence, shape=(graph.num_nodes, graph.num_entries)) @ graph.edge_features
+    def of(block: Graph) -> np.ndarray:
+        incidence = np.ones(block.num_entries, np.float32), np.arange(block.num_entries), block.indptr
+        return sp.csr_array(incidence, shape=(block.num_nodes, block.num_entries)) @ block.edge_features
+
+    return np.vstack([of(block) for _, block in graph.row_blocks()])
 
 
 def _side_by_side(blocks: list[Matrix]) -> Matrix:

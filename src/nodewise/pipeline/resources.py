@@ -1,10 +1,14 @@
 """Chooses the device, the precision and the threads for a job."""
 
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
+from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.kernels.dense import has_bfloat16
@@ -41,13 +45,24 @@ def resolve_precision(recipe: Recipe, graph: Graph) -> str:
         return precision
     # FLAG's steps are finer than bfloat16, and so are the gaps that CS-GNN's cut falls in.
     safe = not recipe.flag.step and recipe.model.kind != "cs-gnn"
-    return "bfloat16" if safe and has_bfloat16() and _layer_size(recipe, graph) >= _BFLOAT16_FROM else "float32"
+    return (
+        "bfloat16"
+        if safe and ranks.current().least(has_bfloat16()) and _layer_size(recipe, graph) >= _BFLOAT16_FROM
+        else "float32"
+    )
 
 
 def useful_threads(recipe: Recipe, shape: Shape, graph: Graph) -> int | None:
     """1 for a job too small to share out, else None."""
     small = max(_layer_size(recipe, graph), 8 * graph.num_entries, _weights_hint(recipe, shape)) < _THREADS_FROM
     return 1 if small and recipe.model.kind != "custom" else None
+
+
+def threads_of_rank() -> int | None:
+    """torchrun gives each process one thread. Each takes an equal share of its machine's cores instead."""
+    team, usable = ranks.current(), len(os.sched_getaffinity(0)) if psutil.LINUX else math.inf
+    cores = min(psutil.cpu_count(logical=False) or 1, usable)
+    return max(1, int(cores) // team.local_size) if team.size > 1 else None
 
 
 @contextmanager

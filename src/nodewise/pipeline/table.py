@@ -2,25 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nodewise.dataset import Dataset
+from nodewise.dataset import UNLABELLED, Dataset
+from nodewise.diagnostics.structure import neighbour_counts
 from nodewise.pipeline.predictor import Predictor
 from nodewise.propagation import reached
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FIRST_COLUMNS = ["id", "prediction", "confidence"]
 LABEL_SEPARATOR = ";"
+BLOCK_CELLS = 2**22  # Of nodes × classes.
 
 
-def prediction_table(predictor: Predictor, data: Dataset, nodes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
-    """One row for each of `nodes`. A known label is certain: it is the prediction, with probability 1."""
+def prediction_tables(
+    predictor: Predictor, data: Dataset, nodes: np.ndarray, probabilities: np.ndarray
+) -> Iterator[pd.DataFrame]:
+    """One row for each of `nodes`, a block at a time."""
+    graph, classes = data.graph, len(data.classes)
+    marks = data.labels_of(data.labelled).as_rows(graph.num_nodes, classes).astype(np.float32)
+    unreached, length = ~reached(graph, data.labelled), max(1, BLOCK_CELLS // classes)
+    for first in range(0, max(1, len(nodes)), length):
+        part = nodes[first : first + length]
+        evidence = neighbour_counts(graph, marks, part), unreached[part]
+        yield _table(predictor, data, part, probabilities[first : first + length], *evidence)
+
+
+def _table(
+    predictor: Predictor,
+    data: Dataset,
+    nodes: np.ndarray,
+    probabilities: np.ndarray,
+    neighbours: np.ndarray,
+    unreached: np.ndarray,
+) -> pd.DataFrame:
+    """A known label is certain: it is the prediction, with probability 1."""
     import pandas as pd
 
-    known = np.isin(nodes, data.labelled)
+    labels = data.labels[nodes]
+    known = (labels[:, 0] if data.multilabel else labels) != UNLABELLED
     probabilities = probabilities.copy()
     probabilities[known] = data.labels_of(nodes[known]).indicators(len(data.classes))
     decisions = predictor.decide(probabilities, data.multilabel)
@@ -39,8 +64,8 @@ def prediction_table(predictor: Predictor, data: Dataset, nodes: np.ndarray, pro
         [
             pd.DataFrame(head),
             pd.DataFrame(probabilities, columns=[f"p_{name}" for name in data.classes]),
-            pd.DataFrame(_labelled_neighbours(data, nodes), columns=[f"neighbours_{name}" for name in data.classes]),
-            pd.DataFrame({"no_label_reaches": ~reached(data.graph, data.labelled)[nodes]}),
+            pd.DataFrame(neighbours, columns=[f"neighbours_{name}" for name in data.classes]),
+            pd.DataFrame({"no_label_reaches": unreached}),
         ],
         axis=1,
     )
@@ -52,10 +77,3 @@ def class_names(decisions: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
     if decisions.ndim == 1:
         return names[decisions]
     return np.array([LABEL_SEPARATOR.join(map(str, names[row])) for row in decisions], dtype=object)
-
-
-def _labelled_neighbours(data: Dataset, nodes: np.ndarray) -> np.ndarray:
-    """How many of each node's neighbours are known to be of each class."""
-    labelled = data.labelled
-    links = data.graph.undirected.to_scipy()[nodes][:, labelled].sign()
-    return (links @ data.labels_of(labelled).indicators(len(data.classes))).astype(np.int32)

@@ -1,5 +1,6 @@
 """The iteration Z ← α S Z + (1 − α) Z⁰, and the checks on what goes into it."""
 
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import get_args
 
@@ -28,37 +29,49 @@ def diffuse(
 ) -> np.ndarray:
     """Iterate from Z⁰ = `start`. The nodes in `held` keep their rows. `clip` caps every step but the last at 1."""
     graph = graph.undirected
-    if graph.num_nodes < REORDER_FROM:
-        return _iterate(graph.normalized(normalization), start, alpha, steps, clip, held)
+    if graph.num_nodes < REORDER_FROM or graph.is_large:
+        return _iterate(graph, normalization, start, alpha, steps, clip, held)
     local, order = graph.in_local_order
     position = np.empty_like(order)
     position[order] = np.arange(len(order))
     held = None if held is None else position[held]
-    return _iterate(local.normalized(normalization), start.take(order, 0), alpha, steps, clip, held).take(position, 0)
+    return _iterate(local, normalization, start.take(order, 0), alpha, steps, clip, held).take(position, 0)
 
 
 def _iterate(
-    matrix: Graph, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
+    graph: Graph, kind: Normalization, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
 ) -> np.ndarray:
-    indptr, indices, weights = matrix.indptr, matrix.indices, matrix.values * np.float32(alpha)
     current, following, restart = (empty(*start.shape) for _ in range(3))
     current.numpy()[:] = start
     np.multiply(start, 1 - alpha, out=restart.numpy())
+    free = np.ones(graph.num_nodes, bool)
     if held is not None:
         # A row with no edges and a full restart never changes, and costs nothing.
-        restart.numpy()[held] = start[held]
-        free = np.ones(matrix.num_nodes, bool)
-        free[held] = False
-        kept = np.repeat(free, np.diff(indptr))
-        indptr, indices, weights = np.append(0, np.cumsum(np.diff(indptr) * free)), indices[kept], weights[kept]
-        indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
+        restart.numpy()[held], free[held] = start[held], False
+    # A large graph's coefficients are worked out again at each step, a block at a time.
+    kept = None if graph.is_large else list(_coefficients([(slice(None), graph)], kind, alpha, free))
     ranges = threads.even_ranges(*start.shape)
     for step in range(steps):
-        weighted_sum(indptr, indices, weights[:, None], current, restart, following)
+        for rows, indptr, indices, weights in kept or _coefficients(graph.row_blocks(), kind, alpha, free):
+            weighted_sum(indptr, indices, weights, current, restart[rows], following[rows])
         current, following = following, current
         if clip and step < steps - 1:
             threads.run(_clip_rows, ranges, current.numpy())
     return current.numpy()
+
+
+def _coefficients(
+    blocks: Iterable[tuple[slice, Graph]], kind: Normalization, alpha: float, free: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    """Each block's rows, and α S for those of them that are `free`, in CSR form."""
+    for rows, block in blocks:
+        indptr, indices, weights = block.indptr, block.indices, block.normalized(kind).values * np.float32(alpha)
+        if not free[rows].all():
+            kept = np.repeat(free[rows], np.diff(indptr))
+            indptr = np.append(0, np.cumsum(np.diff(indptr) * free[rows]))
+            indices, weights = indices[kept], weights[kept]
+            indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
+        yield rows, indptr, indices, weights[:, None]
 
 
 def _clip_rows(first: int, last: int, scores: np.ndarray) -> None:

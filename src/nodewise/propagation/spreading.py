@@ -4,7 +4,6 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import connected_components
 
 from nodewise.dataset import UNLABELLED, Labels
 from nodewise.graph import Graph, Normalization
@@ -95,5 +94,4 @@ def pseudo_labels(graph: Graph, known: Labels) -> Labels:
 
 def reached(graph: Graph, nodes: np.ndarray) -> np.ndarray:
     """Whether a path joins each node to one of `nodes`. Elsewhere, propagation has no evidence to offer."""
-    _, components = connected_components(graph.to_scipy(), directed=False)
-    return np.isin(components, components[nodes])
+    return np.isin(graph.components, graph.components[nodes])

@@ -111,7 +111,7 @@ class FlagSettings:
 
 @dataclass(frozen=True)
 class SamplerSettings:
-    kind: Literal["full", "neighbor", "fastgcn", "ladies"] = setting("full", only=_SKELETON)
+    kind: Literal["auto", "full", "neighbor", "fastgcn", "ladies"] = setting("auto", only=_SKELETON)
     batch_size: int = setting(512, least=1, only=_SKELETON)
     batches: int = setting(0, only=_SKELETON)
     fanout: int = setting(10, least=1, below=2**31, only=_SKELETON)
@@ -184,10 +184,22 @@ _DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "ensemble.balance": ("ensemble.tune", (True,)),
     "training.patience": ("training.select", ("last",)),
     "training.plateau": ("training.select", ("last",)),
-    "sampler.batch_size": ("sampler.kind", ("full",)),
-    "sampler.batches": ("sampler.kind", ("full",)),
-    "sampler.fanout": ("sampler.kind", ("full", "fastgcn", "ladies")),
-    "sampler.layer_size": ("sampler.kind", ("full", "neighbor")),
+    "sampler.batch_size": (
+        "sampler.kind",
+        (
+            "auto",
+            "full",
+        ),
+    ),
+    "sampler.batches": (
+        "sampler.kind",
+        (
+            "auto",
+            "full",
+        ),
+    ),
+    "sampler.fanout": ("sampler.kind", ("auto", "full", "fastgcn", "ladies")),
+    "sampler.layer_size": ("sampler.kind", ("auto", "full", "neighbor")),
 }
 # The hidden layers that a setting needs.
 _DEPTHS = dict.fromkeys(("model.width", "model.heads", "model.norm", "model.activation", "dropout.hidden"), 1)

@@ -13,7 +13,8 @@ def rings(graph: Graph, targets: np.ndarray, hops: int) -> list[np.ndarray]:
     for _ in range(hops):
         near = np.zeros_like(reached)
         for direction in graph.directions:
-            near[direction.to_scipy()[found[-1]].indices] = True
+            for _, block in direction.row_blocks(found[-1]):
+                near[block.indices] = True
         found.append(np.flatnonzero(near & ~reached))
         reached |= near
     return found

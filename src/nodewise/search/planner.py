@@ -66,7 +66,9 @@ class Planner:
             self.failures.append((order.recipe, result))
         else:
             verdict = cast(pruning.Pruner, order.stop).verdict(result.predictor.history)
-            loss = self.field.add(family, result, (verdict or "cut short") * result.cut_short).loss
+            plan = result.predictor.plan
+            notes = plan if plan != "full" else None, (verdict or "cut short") * result.cut_short
+            loss = self.field.add(family, result, "; ".join(filter(None, notes))).loss
         if family in self._tuners:
             self._tuners[family].tell(order.recipe.name, loss)
 

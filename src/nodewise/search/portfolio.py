@@ -7,27 +7,46 @@ from nodewise.search.profile import Profile
 
 _WORTHWHILE_EPOCHS = 150  # A network is narrowed until its share of the budget pays for this many.
 _LEAST_EPOCHS, _LEAST_ROUNDS = 40, 80
+_LEAST_SAMPLED_EPOCHS, _SAMPLED_FROM = 2, 20_000  # In fewer nodes, a few batches reach them all.
 _SHARE, _QUICK = 0.7, 0.25
 _NARROWEST = 16
 _DENSE = 30  # Neighbours. Around so many, a few hops reach everyone.
 _ALIKE = 0.005  # Below this λ_f, neighbours' features say little that a node's own don't.
 
 
-def portfolio(profile: Profile, seconds: float) -> list[Recipe]:
-    """The likeliest winner comes first. `seconds` is the time that one candidate could have."""
+def portfolio(profile: Profile, seconds: float, memory: int) -> list[Recipe]:
+    """The likeliest winner comes first. One candidate could have these seconds, and these bytes."""
+
+    def fits(recipe: Recipe) -> bool:
+        return profile.bytes_needed(recipe) <= memory and least_seconds(recipe, profile) <= _SHARE * seconds
+
     recipes = _without_graph(profile) | _with_graph(profile)
     wanted = [recipes[name].renamed(name) for name in _order(profile) if name in recipes]
     sized = [_narrowed(recipe, profile, _SHARE * seconds) for recipe in wanted]
-    affordable = [recipe for recipe in sized if least_seconds(recipe, profile) <= _SHARE * seconds]
+    if profile.task.graph.num_nodes >= _SAMPLED_FROM:
+        sized = [each if fits(each) else _sampled(whole) or each for whole, each in zip(wanted, sized, strict=True)]
+    affordable = list(filter(fits, sized))
     # One that would take most of the time must not keep the quicker ones from their turn.
     affordable.sort(key=lambda recipe: least_seconds(recipe, profile) > _QUICK * seconds)
-    return affordable or [min(sized, key=lambda recipe: least_seconds(recipe, profile))]
+    return affordable or [
+        min(sized, key=lambda each: (profile.bytes_needed(each) > memory, least_seconds(each, profile)))
+    ]
 
 
 def least_seconds(recipe: Recipe, profile: Profile) -> float:
     """With less time than this, a candidate would be stopped before it had learned anything."""
     epochs = {"label-propagation": 1, "trees": _LEAST_ROUNDS}.get(recipe.model.kind, _LEAST_EPOCHS)
+    epochs = _LEAST_SAMPLED_EPOCHS if recipe.sampler.kind == "neighbor" else epochs
     return profile.preparation_seconds(recipe) + profile.epoch_seconds(recipe) * epochs
+
+
+def _sampled(recipe: Recipe) -> Recipe | None:
+    """The shallow networks in sampled batches. An epoch is then many steps, so few are needed."""
+    if recipe.name not in ("gcn", "sage", "gat", "mlp", "logistic"):
+        return None
+    training = {"learning_rate": 0.005, "averaging": 0, "epochs": 100, "patience": 4, "validate_every": 1}
+    smaller = {"model.layers": min(recipe.model.layers, 2), "features.components": 0, "training": training}
+    return recipe.set(smaller | {"sampler": {"kind": "neighbor", "batch_size": 1024}})
 
 
 def _narrowed(recipe: Recipe, profile: Profile, seconds: float) -> Recipe:

@@ -10,6 +10,8 @@ from nodewise.dataset import Matrix, Task
 from nodewise.diagnostics.homophily import Mixing
 from nodewise.diagnostics.labels import ENOUGH_PAIRS, labelled_pairs
 from nodewise.graph import Graph
+from nodewise.nn import Shape
+from nodewise.pipeline.memory import NetworkMemory, batch_nodes, propagation_bytes, table_bytes
 from nodewise.pipeline.trees import table_width
 from nodewise.recipes import Recipe
 
@@ -40,8 +42,8 @@ class Profile:
     def of(cls, task: Task, speed: float = 1.0) -> "Profile":
         """From the training labels alone."""
         pairs = labelled_pairs(task.graph, task.train, task.num_classes)
-        mixing = Mixing(pairs, task.train, task.num_classes)
-        known = len(pairs.distances) >= ENOUGH_PAIRS or mixing.against_chance in ("above", "below")
+        mixing = Mixing(pairs)
+        known = pairs.count >= ENOUGH_PAIRS or mixing.against_chance in ("above", "below")
         homophily = (mixing.adjusted_homophily if mixing.against_chance != "chance" else 0.0) if known else None
         columns = task.features[:, : max(8, _MOST_CELLS // max(1, task.graph.num_entries))]
         return cls(task, homophily, diagnostics.feature_smoothness(task.graph, columns) or 0.0, speed)
@@ -85,6 +87,8 @@ class Profile:
             cells = len(task.train) * (columns + _stored(task.features) / task.graph.num_nodes)
             outputs = 1 if task.num_classes == 2 and not task.train.multilabel else task.num_classes
             return outputs * (_PER_TREE + _PER_TREE_CELL * cells * (1 - recipe.trees.column_dropout))
+        if recipe.sampler.kind == "neighbor":
+            return self._sampled_seconds(recipe)
         width = model.width * model.heads if model.hidden_layers else task.num_classes
         hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
         components = recipe.features.components
@@ -94,6 +98,26 @@ class Profile:
         attention = (model.kind in ("gat", "cs-gnn")) * hops * model.heads * _entries(task.graph) * _PER_ATTENDED_EDGE
         one_pass = _network_seconds(task.graph, model.layers, hops, width) + inputs * width * _PER_PRODUCT_TERM
         return (one_pass + attention) * (recipe.consistency.samples if recipe.consistency.weight else 1)
+
+    def _sampled_seconds(self, recipe: Recipe) -> float:
+        """The batches, and the exact validation: about a third of a full-batch epoch."""
+        task, width, nodes = self.task, recipe.model.width * recipe.model.heads, batch_nodes(recipe, self.task.graph)
+        batches = math.ceil(len(task.train) * (1 - recipe.label_input.rate) / recipe.sampler.batch_size)
+        inputs = _stored(task.features) / task.graph.num_nodes + task.num_classes
+        cells = nodes[0] * inputs / 4 + sum(nodes[1:]) * width
+        return batches * cells * _PER_HIDDEN_CELL + self._core_seconds(recipe.set({"sampler.kind": "full"})) / 3
+
+    def bytes_needed(self, recipe: Recipe) -> int:
+        """In the way that the recipe says. A network that would need more in full batch is not quietly sampled."""
+        task, graph = self.task, self.task.graph
+        columns = min(task.features.shape[1], recipe.features.components or task.features.shape[1])
+        if recipe.model.kind == "trees":
+            return table_bytes(graph, task.features, table_width(recipe, graph, columns, task.num_classes))
+        if not recipe.trains:
+            return propagation_bytes(graph, task.num_classes)
+        shape = Shape(columns + task.num_classes, task.num_classes, feature_smoothness=self.feature_smoothness)
+        network = NetworkMemory(recipe, shape, graph, task.features, "float32")
+        return network.sampled(blockwise=True) if recipe.sampler.kind == "neighbor" else network.full_batch(True)
 
     def preparation_seconds(self, recipe: Recipe) -> float:
         """What a fit spends before its first epoch, where it can't be stopped."""

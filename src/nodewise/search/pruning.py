@@ -31,7 +31,9 @@ class Pruner:
 
     def __call__(self, history: History) -> bool:
         now = time.time()
-        if now >= self.deadline or (now >= self.turn_ends and not self._is_pulling_ahead(history)):
+        if now + history.seconds / len(history.epochs) >= self.deadline or (
+            now >= self.turn_ends and not self._is_pulling_ahead(history)
+        ):
             return True
         return bool(self.verdict(history))
 

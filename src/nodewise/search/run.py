@@ -13,6 +13,7 @@ from nodewise.dataset import Task
 from nodewise.pipeline import Job, Predictor
 from nodewise.pipeline.ensemble import EnsemblePredictor
 from nodewise.pipeline.lanes import Fitted, Lanes, Order
+from nodewise.pipeline.memory import limit
 from nodewise.recipes import Member, Recipe
 from nodewise.search.clock import Budget, Clock
 from nodewise.search.field import Candidate, Field
@@ -67,7 +68,7 @@ def ensemble_recipe(auto: Recipe, members: Sequence[Member], smooths: bool = Fal
 
 def _best_guess(recipe: Recipe, task: Task, budget: Budget, memory: float) -> EnsemblePredictor:
     """With no labels to compare candidates on, the diagnosis alone chooses."""
-    first = portfolio(Profile.of(task), min(budget.seconds, default_seconds(task.graph)))[0]
+    first = portfolio(Profile.of(task), min(budget.seconds, default_seconds(task.graph)), limit(memory))[0]
     training = {"epochs": recipe.search.epochs or _UNVALIDATED_EPOCHS, "select": "last"}
     if budget.timed:
         training["seconds"] = round(_UNVALIDATED_SHARE * budget.seconds, 1) or budget.seconds
@@ -91,7 +92,8 @@ class _Search:
         smoothing = self.profile.diffusion_seconds(_SMOOTHING_STEPS)
         self.may_smooth = self.profile.neighbours_agree and smoothing <= _SMOOTHING_SHARE * planned
         self.clock.reserved += smoothing * self.may_smooth
-        self.planner = Planner(self.recipe, portfolio(self.profile, planned), self.profile, self.field, self.clock)
+        bases = portfolio(self.profile, planned, limit(self.lanes.memory))
+        self.planner = Planner(self.recipe, bases, self.profile, self.field, self.clock)
 
     def run(self) -> SearchedEnsemble:
         with self.lanes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from nodewise import ops
 from nodewise.dataset import Matrix
+from nodewise.features.scaling import Scaled
 from nodewise.graph import REORDER_FROM, Graph
+from nodewise.nn.blockwise import Blockwise, LazyRows
 from nodewise.sampling import Sampler, rings
 
 
@@ -18,12 +21,15 @@ class Inputs:
     """A whole graph, with its features ready for a network. `side` is CS-GNN's side information on nodes."""
 
     graph: Graph
-    features: Matrix
+    features: Matrix | Scaled
     side: np.ndarray | None = None
+    blockwise: bool = False
+    """Whether inference should go a block of rows at a time."""
 
-    def rows(self, nodes: np.ndarray | None, dtype: torch.dtype) -> tuple[ops.Features, Tensor | None]:
+    def rows(self, nodes: np.ndarray | slice | None, dtype: torch.dtype) -> tuple[ops.Features, Tensor | None]:
         """The features and the side information of these nodes, or of all."""
         features, side = (each if each is None or nodes is None else each[nodes] for each in (self.features, self.side))
+        features = features[:] if isinstance(features, Scaled) else features
         return ops.as_features(features, dtype), None if side is None else ops.to_dense(ops.as_features(side, dtype))
 
 
@@ -31,16 +37,25 @@ class Inputs:
 class Batch:
     nodes: np.ndarray
     """The whole graph's number of each row of x."""
-    blocks: Graph | list[Graph]
+    blocks: Graph | Blockwise | list[Graph]
     """What the network is called with: for each layer, only the rows that the next one reads."""
-    x: ops.Features
+    x: Any
+    """`ops.Features` or, for blocks, `LazyRows`."""
     side: Tensor | None
     target_rows: Tensor
     """Where the targets are in the network's output."""
-    graph: Graph | None = None
+    graph: Graph | Blockwise | None = None
     """All the edges among `nodes`. A sampled batch doesn't have them."""
     label_columns: Tensor | None = None
     """Label input, to go beside x."""
+
+    @property
+    def joined(self) -> Any:
+        """x, with any label columns."""
+        if self.label_columns is None:
+            return self.x
+        lazy = isinstance(self.x, LazyRows)
+        return self.x.beside(self.label_columns) if lazy else ops.join_columns([self.x, self.label_columns])
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,9 @@ def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.
     graph = inputs.graph
     if reach.hops is None or len(targets) == graph.num_nodes:
         return Batch(np.arange(graph.num_nodes), graph, *inputs.rows(None, dtype), torch.tensor(targets), graph)
+    if not any(reach.hops):
+        alone = _edgeless(len(targets))
+        return Batch(targets, alone, *inputs.rows(targets, dtype), torch.arange(len(targets)), alone)
     nodes, sizes = _layer_sizes(graph, targets, reach.hops, reach)
     part = graph.subgraph(nodes)
     blocks = [
@@ -71,7 +89,7 @@ def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.
 
 def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach: Reach) -> tuple[np.ndarray, list[int]]:
     """The nodes that are needed, targets first, and how many of them each layer must compute."""
-    if reach.whole_hidden_layers and any(hops):
+    if reach.whole_hidden_layers:
         groups = [targets, np.setdiff1d(np.arange(graph.num_nodes), targets, assume_unique=True)]
         sizes = [graph.num_nodes] * (len(hops) - 1) + [len(targets)]
     else:
@@ -80,6 +98,13 @@ def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach:
     if sum(map(len, groups)) >= REORDER_FROM:
         groups = [group[np.argsort(graph.locality[group], kind="stable")] for group in groups]
     return np.concatenate(groups), sizes
+
+
+def blockwise_batch(inputs: Inputs, targets: np.ndarray, dtype: torch.dtype) -> Batch:
+    """The whole graph, with no feature read until its block is computed."""
+    blocks, x = Blockwise(inputs.graph), LazyRows(lambda rows: inputs.rows(rows, dtype)[0])
+    side = None if inputs.side is None else ops.to_dense(ops.as_features(inputs.side, dtype))
+    return Batch(np.arange(inputs.graph.num_nodes), blocks, x, side, torch.tensor(targets), blocks)
 
 
 def sampled_batch(

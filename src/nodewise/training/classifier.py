@@ -11,8 +11,9 @@ from nodewise.dataset import Labels
 from nodewise.errors import DivergenceError, InputError
 from nodewise.kernels.memory import empty
 from nodewise.nn import CSGNNConv, Network
+from nodewise.nn.blockwise import Blockwise
 from nodewise.recipes import Recipe
-from nodewise.training.batch import Batch, Inputs, Reach, exact_batch
+from nodewise.training.batch import Batch, Inputs, Reach, blockwise_batch, exact_batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +34,19 @@ class Classifier:
     def batch(self, inputs: Inputs, targets: np.ndarray, training: bool = False, whole: bool = False) -> Batch:
         """All that the targets' outputs depend on, or the `whole` graph."""
         hops = self.network.hops if isinstance(self.network, Network) and not whole else None
+        few_rows = hops is not None and not any(hops) and 2 * len(targets) < inputs.graph.num_nodes
+        if inputs.blockwise and not (training or few_rows):
+            return blockwise_batch(inputs, targets, self.dtype)
         reach = Reach(hops, 1 + self.recipe.label_input.reuse, training and self.recipe.model.norm == "batch")
         return exact_batch(inputs, targets, reach, self.dtype)
 
     def logits(self, batch: Batch) -> Tensor:
-        x = batch.x if batch.label_columns is None else ops.join_columns([batch.x, batch.label_columns])
+        x = batch.joined
+        if isinstance(batch.blocks, Blockwise) and self.network.training:  # Label reuse, between sampled epochs.
+            self.network.eval()
+            logits = self.logits(batch)
+            self.network.train()
+            return logits
         if isinstance(self.network, Network):
             return self.network(batch.blocks, x, batch.side).index_select(0, batch.target_rows)
         x = ops.to_dense(ops.dropout(x, self.recipe.dropout.input if self.network.training else 0))
@@ -87,7 +96,7 @@ class Inference:
         self.reuse = classifier.recipe.label_input.reuse
         if not self.reuse:  # The input is then the same at every call.
             batch = classifier.show(self.batch, known)
-            x = batch.x if batch.label_columns is None else ops.join_columns([batch.x, batch.label_columns])
+            x = batch.joined
             self.batch = replace(batch, x=ops.Constant(x) if isinstance(x, Tensor) else x, label_columns=None)
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from nodewise import metrics
+from nodewise import metrics, ranks
 from nodewise.dataset import Labels
 from nodewise.kernels.memory import recycling
 from nodewise.training.batch import Inputs
@@ -46,7 +46,7 @@ def train(
         figures = _validate(inference, valid) if inference and state.history.validation_is_due(state.settings) else ()
         epoch = Epoch(len(state.history.epochs) + 1, state.settings.epochs, train_loss, *figures)
         state.record(epoch)
-        state.history.seconds += time.perf_counter() - started
+        state.history.seconds += ranks.current().least(time.perf_counter() - started)
         checkpoint.keep(state)
         if progress:
             progress(epoch)
@@ -61,11 +61,16 @@ def train(
 def _train_epoch(state: State, source: Source, objective: Objective) -> float:
     state.network.train()
     objective.epoch, losses = len(state.history.epochs) + 1, []
+    team = ranks.current()
+    team.share_random_state()
     for batch, labels in source():
-        losses.append(objective.backward(batch, labels))
+        loss = objective.backward(batch, labels) if batch else 0.0
+        losses.append(team.pool_gradients(state.optimizer.parameters, loss, len(labels)))
         if not math.isfinite(losses[-1]):
             raise divergence("The training loss")
         state.optimizer.step(state.learning_rate)
+    if team.size > 1:
+        team.average(list(state.network.buffers()))
     state.average()
     return sum(losses) / len(losses)
 

@@ -65,7 +65,7 @@ class Objective:
         moved = torch.empty(values.shape).uniform_(-1, 1).mul_(steps).add_(values)
         for _ in range(ascents):
             point = moved.detach().to(values.dtype).requires_grad_()
-            loss = self._loss(replace(batch, x=replace(x, values=point) if sparse else point), labels) / ascents  # type: ignore[type-var]
+            loss = self._loss(replace(batch, x=replace(x, values=point) if sparse else point), labels) / ascents
             loss.backward()
             total += loss.item()
             if point.grad is not None:

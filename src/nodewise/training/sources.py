@@ -1,6 +1,7 @@
 """Where an epoch's batches come from. Full batch is a source of one batch.
 
 A source yields each batch with the labels of its first targets. Any further targets are for consistency training.
+With several ranks, each gets its part of every batch: None, if no labelled target is left for it.
 """
 
 import math
@@ -13,34 +14,38 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from nodewise import sampling
+from nodewise import ranks, sampling
 from nodewise.dataset import Labels
 from nodewise.nn import Network
 from nodewise.ops.normalization import next_seed
 from nodewise.training.batch import Batch, Inputs, sampled_batch
 from nodewise.training.classifier import Classifier
 
-Source: TypeAlias = Callable[[], Iterator[tuple[Batch, Labels]]]
+Source: TypeAlias = Callable[[], Iterator[tuple[Batch | None, Labels]]]
 
 
 def batch_source(classifier: Classifier, inputs: Inputs, train: Labels) -> Source:
     recipe, others = classifier.recipe, np.empty(0, np.int64)
     if recipe.consistency.weight:
         others = np.setdiff1d(np.arange(inputs.graph.num_nodes), train.nodes)
-    return (_FullBatch if recipe.sampler.kind == "full" else _Sampled)(classifier, inputs, train, others)
+    return (_FullBatch if recipe.sampler.kind in ("auto", "full") else _Sampled)(classifier, inputs, train, others)
 
 
 class _FullBatch:
     def __init__(self, classifier: Classifier, inputs: Inputs, train: Labels, others: np.ndarray) -> None:
-        self.classifier, self.train, self.others = classifier, train, np.ones(len(others), bool)
-        targets = np.concatenate([train.nodes, others])
+        self.classifier, self.train, self.own = classifier, train, ranks.current().own
+        self.others = np.ones(len(others[self.own]), bool)
+        targets = np.concatenate([train.nodes[self.own], others[self.own]])
         self.batch = classifier.batch(inputs, targets, training=True, whole=bool(classifier.calibrated_layers))
 
-    def __call__(self) -> Iterator[tuple[Batch, Labels]]:
+    def __call__(self) -> Iterator[tuple[Batch | None, Labels]]:
         shown = self.classifier.choose_shown(len(self.train))
-        batch = self.classifier.show(self.batch, self.train[shown])
-        scored = torch.from_numpy(np.concatenate([~shown, self.others]))
-        yield replace(batch, target_rows=batch.target_rows[scored]), self.train[~shown]
+        batch, hidden = self.classifier.show(self.batch, self.train[shown]), ~shown[self.own]
+        scored = torch.from_numpy(np.concatenate([hidden, self.others]))
+        yield (
+            replace(batch, target_rows=batch.target_rows[scored]) if hidden.any() else None,
+            self.train[self.own][hidden],
+        )
 
 
 class _Sampled:
@@ -64,24 +69,30 @@ class _Sampled:
         )
         self.whole = classifier.batch(inputs, train.nodes, whole=True) if classifier.recipe.label_input.rate else None
 
-    def __call__(self) -> Iterator[tuple[Batch, Labels]]:
+    def __call__(self) -> Iterator[tuple[Batch | None, Labels]]:
         shown = self.classifier.choose_shown(len(self.train))
         columns = self.classifier.show(self.whole, self.train[shown]).label_columns if self.whole else None
         generator, hidden = np.random.default_rng(next_seed()), self.train[~shown]
         count = min(len(hidden), self.settings.batches or math.ceil(len(hidden) / self.settings.batch_size))
         parts = [hidden[rows] for rows in np.array_split(generator.permutation(len(hidden)), count)]
 
-        def prepare(labels: Labels) -> tuple[Batch, Labels]:
+        own = ranks.current().own
+
+        def prepare(labels: Labels) -> tuple[Batch | None, Labels]:
             others = generator.choice(self.others, min(len(labels), len(self.others)), replace=False)
-            batch = self.sample(np.concatenate([labels.nodes, others]), seed=int(generator.integers(2**31)))
-            return replace(batch, label_columns=None if columns is None else columns[batch.nodes]), labels
+            seed, labels = int(generator.integers(2**31)), labels[own]
+            if not len(labels):
+                return None, labels
+            batch = self.sample(np.concatenate([labels.nodes, others[own]]), seed=seed)
+            shown_here = None if columns is None else columns.index_select(0, torch.from_numpy(batch.nodes))
+            return replace(batch, label_columns=shown_here), labels
 
         return _one_ahead(prepare, parts)
 
 
 def _one_ahead(
-    prepare: Callable[[Labels], tuple[Batch, Labels]], parts: Sequence[Labels]
-) -> Iterator[tuple[Batch, Labels]]:
+    prepare: Callable[[Labels], tuple[Batch | None, Labels]], parts: Sequence[Labels]
+) -> Iterator[tuple[Batch | None, Labels]]:
     """Prepare each batch in a thread while the one before it trains."""
     with ThreadPoolExecutor(1) as worker:
         ready = prepare(parts[0])

@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from nodewise import ranks
 from nodewise.recipes.settings import TrainingSettings
 from nodewise.training.history import Epoch, History
 from nodewise.training.optimizer import Optimizer
@@ -78,10 +79,14 @@ class Checkpoint:
         self.path, self.due = path, time.perf_counter() + _CHECKPOINT_SECONDS
 
     def resume(self, state: State) -> bool:
-        if self.path is None or not self.path.exists():
+        """Every rank takes the leader's file, so that they can't start from different ones."""
+        if self.path is None:
+            return False
+        team = ranks.current()
+        if not (content := team.leaders_bytes(self.path.read_bytes() if team.leads and self.path.exists() else b"")):
             return False
         try:
-            tensors = safetensors.torch.load(self.path.read_bytes())
+            tensors = safetensors.torch.load(content)
         except safetensors.SafetensorError:  # Cut short by a power failure: start again.
             return False
         state.history = History.from_dict(json.loads(tensors.pop("history").numpy().tobytes()))
@@ -91,7 +96,11 @@ class Checkpoint:
     def keep(self, state: State) -> None:
         """Save, if it is time to, or if a fit that was worth a second has ended."""
         started = time.perf_counter()
-        if self.path is None or not (started >= self.due or (state.finished and state.history.seconds > 1)):
+        if (
+            self.path is None
+            or not ranks.current().leads
+            or not (started >= self.due or (state.finished and state.history.seconds > 1))
+        ):
             return
         history = torch.frombuffer(bytearray(json.dumps(asdict(state.history)).encode()), dtype=torch.uint8)
         self.path.parent.mkdir(parents=True, exist_ok=True)

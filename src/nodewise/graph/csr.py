@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property, partial, reduce
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +13,19 @@ from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import breadth_first_order
 
 from nodewise.errors import InputError
+from nodewise.graph.checks import (
+    MAX_NODES,
+    checked_edge_features,
+    checked_offsets,
+    checked_weights,
+    is_mapped,
+    node_numbers,
+)
+from nodewise.kernels.components import join_components
 
-MAX_NODES = 2**31 - 1
 REORDER_FROM = 20_000  # Fewer nodes fit in the cache in any order.
+LARGE_FROM, BLOCK_ENTRIES = 2**24, 2**22
+_ROW_WORK = 8  # A row costs as much as this many entries.
 
 Normalization = Literal["symmetric", "row", "column"]
 
@@ -38,12 +50,13 @@ class Graph:
         edge_features: ArrayLike | None = None,
     ) -> None:
         # The kernels don't check bounds, so everything is checked here, and copied so that it stays as checked.
+        # A read-only mapped file is not copied.
         sources = np.asarray(indices)
-        offsets = _offsets(indptr, sources.size)
+        offsets = checked_offsets(indptr, sources.size)
         num_sources = len(offsets) - 1 if num_sources is None else num_sources
-        sources = node_numbers(sources, num_sources).astype(np.int32)
-        values = None if weights is None else _edge_weights(weights, len(sources))
-        self._assign(offsets, sources, values, num_sources, _edge_features(edge_features, len(sources)))
+        sources = node_numbers(sources, num_sources).astype(np.int32, copy=not is_mapped(indices))
+        values = None if weights is None else checked_weights(weights, len(sources))
+        self._assign(offsets, sources, values, num_sources, checked_edge_features(edge_features, len(sources)))
         self.directed = directed
         self.weighted = weights is not None
         """Whether the data has weights. A normalised or sampled graph has `weights` even if not."""
@@ -97,10 +110,10 @@ class Graph:
         if weights is None:
             matrix = summed(np.ones(len(tails), dtype=bool))
         else:
-            totals = summed(_edge_weights(weights, len(tails)).astype(np.float64))
+            totals = summed(checked_weights(weights, len(tails)).astype(np.float64))
             matrix = totals * summed(np.ones(len(tails))).power(-1)
             means = None if (matrix.data.astype(np.float32) == 1).all() else matrix.data
-        features = _edge_features(edge_features, len(tails))
+        features = checked_edge_features(edge_features, len(tails))
         if features is not None:
             features = _mean_by_entry(matrix, heads, tails, features, directed)
         return cls(matrix.indptr, matrix.indices, means, directed=directed, edge_features=features)
@@ -137,12 +150,82 @@ class Graph:
     @cached_property
     def in_degree(self) -> np.ndarray:
         """The total weight that reaches each destination. A block reports the whole graph's."""
-        return self.to_scipy() @ np.ones(self.num_sources, np.float32)
+        if self.weights is None:
+            return np.diff(self.indptr).astype(np.float32)
+        ones = np.ones(self.num_sources, np.float32)
+        return np.concatenate([self._cut(rows).to_scipy() @ ones for rows in self.row_ranges()])
 
     @cached_property
     def out_degree(self) -> np.ndarray:
         """The total weight that leaves each source. A block reports the whole graph's."""
-        return self.to_scipy().T @ np.ones(self.num_nodes, np.float32)
+        parts = (self._cut(rows).to_scipy() for rows in self.row_ranges())
+        return reduce(np.add, (part.T @ np.ones(part.shape[0], np.float32) for part in parts))
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        """For each node, the lowest number among those that a path joins it to, in any direction."""
+        if self.num_nodes != self.num_sources:
+            raise InputError("A rectangular graph has no components. Pass the whole graph.")
+        lowest = np.arange(self.num_nodes, dtype=np.int32)
+        join_components(self.indptr, self.indices, lowest)
+        return lowest
+
+    @property
+    def is_large(self) -> bool:
+        """Whether to keep no array with a number for each edge, and to work in blocks of rows instead."""
+        return self.num_entries >= LARGE_FROM
+
+    def row_ranges(self, nodes: np.ndarray | None = None, least: int = 1) -> list[slice]:
+        """Cut all the rows, or the places in `nodes`, into runs of about equal work that each fit in memory.
+
+        A run has at least as many entries as there are sources, so a pass over those for each run stays cheap.
+        """
+        offsets = self.indptr if nodes is None else np.append(0, np.cumsum(self._counts(nodes)))
+        rows = len(offsets) - 1
+        total = int(offsets[-1]) + _ROW_WORK * rows
+        count = max(least, -(-total // max(BLOCK_ENTRIES, 2 * self.num_sources)))
+        if count == 1:
+            return [slice(0, rows)]
+        cuts = np.searchsorted(offsets + _ROW_WORK * np.arange(rows + 1), np.arange(1, count) * (total / count))
+        return [slice(*bounds) for bounds in pairwise([0, *cuts.tolist(), rows])]
+
+    def row_blocks(self, nodes: np.ndarray | None = None) -> Iterator[tuple[slice, Graph]]:
+        """Each of `row_ranges`, with the graph of just those rows. Its sources and degrees are the whole graph's."""
+        for rows in self.row_ranges(nodes):
+            chosen = rows if nodes is None else nodes[rows]
+            if (part := self._cut(chosen)) is not self:
+                part.in_degree, part.out_degree = self.in_degree[chosen], self.out_degree
+            yield rows, part
+
+    def _counts(self, nodes: np.ndarray) -> np.ndarray:
+        return self.indptr[1:][nodes] - self.indptr[nodes]
+
+    def _cut(self, rows: slice | np.ndarray) -> Graph:
+        entries: slice | np.ndarray
+        if not isinstance(rows, slice):
+            indptr = np.append(0, np.cumsum(counts := self._counts(rows)))
+            entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
+        elif (rows.start, rows.stop) == (0, self.num_nodes):
+            return self
+        else:
+            entries = slice(self.indptr[rows.start], self.indptr[rows.stop])
+            indptr = self.indptr[rows.start : rows.stop + 1] - entries.start
+        return self._rearranged(indptr, self.indices[entries], entries, self.num_sources)
+
+    def placed(self, rows: slice, room: int) -> Graph:
+        """Some rows as a layer's block. Its first `room` sources stand for those rows, and the rest for every node."""
+
+        def moved(graph: Graph) -> Graph:
+            cut, own = graph._cut(rows), graph.out_degree[rows]
+            part = cut._rearranged(cut.indptr, cut.indices + np.int32(room), slice(None), room + self.num_sources)
+            part.in_degree = graph.in_degree[rows]
+            part.out_degree = np.concatenate([own, np.ones(room - len(own), np.float32), graph.out_degree])
+            return part
+
+        block = moved(self)
+        if self.directed:
+            block.reverse = moved(self.reverse)
+        return block
 
     def to_scipy(self) -> sp.csr_array:
         """The matrix A, with A[i, j] the weight of the edge from j to i. Its arrays are read-only."""
@@ -241,8 +324,9 @@ class Graph:
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The edges among `nodes`, with node k standing for `nodes[k]`. The degrees stay the whole graph's."""
         nodes = node_numbers(nodes, self.num_nodes)
-        numbered = self._numbered()[nodes][:, nodes]
-        part = self._rearranged(numbered.indptr, numbered.indices, numbered.data, len(nodes))
+        rows = self._cut(nodes)
+        numbered = rows._numbered()[:, nodes]
+        part = rows._rearranged(numbered.indptr, numbered.indices, numbered.data, len(nodes))
         part.in_degree, part.out_degree = self.in_degree[nodes], self.out_degree[nodes]
         if self.directed:
             part.reverse.in_degree, part.reverse.out_degree = part.out_degree, part.in_degree
@@ -273,7 +357,9 @@ class Graph:
         """A sampler's block: these `entries`, with their weights times `factors`, among `nodes` renumbered from 0."""
         if not len(indices) == len(entries) == len(factors) or len(indptr) > len(nodes) + 1:
             raise InputError("A sample needs an entry and a factor for each index, and a node for each row.")
-        part = self._rearranged(_offsets(indptr, len(indices)), node_numbers(indices, len(nodes)), entries, len(nodes))
+        part = self._rearranged(
+            checked_offsets(indptr, len(indices)), node_numbers(indices, len(nodes)), entries, len(nodes)
+        )
         part.weights = _frozen(factors if part.weights is None else part.weights * factors, np.float32)
         part.in_degree, part.out_degree = self.in_degree[nodes[: part.num_nodes]], self.out_degree[nodes]
         return part
@@ -303,47 +389,3 @@ def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
 
 def _inverse_power(degree: np.ndarray, power: float) -> np.ndarray:
     return np.where(degree > 0, degree, 1).astype(np.float64) ** -power
-
-
-def node_numbers(values: ArrayLike, num_nodes: int) -> np.ndarray:
-    numbers = np.asarray(values)
-    if not 0 <= num_nodes <= MAX_NODES:
-        raise InputError(f"A graph holds at most {MAX_NODES:,} nodes, not {num_nodes:,}.")
-    if not numbers.size:
-        return np.empty(0, np.int32)
-    if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
-        raise InputError(f"Node numbers must be a flat list of integers, not {numbers.dtype} of shape {numbers.shape}.")
-    if numbers.min() < 0 or numbers.max() >= num_nodes:
-        position = np.flatnonzero((numbers < 0) | (numbers >= num_nodes))[0]
-        raise InputError(
-            f"Node number {numbers[position]} at position {position} is outside the graph: use 0 to {num_nodes - 1}."
-        )
-    return numbers
-
-
-def _offsets(indptr: ArrayLike, count: int) -> np.ndarray:
-    offsets = np.asarray(indptr).astype(np.int64)
-    if offsets.ndim != 1 or not offsets.size or offsets[0] or offsets[-1] != count:
-        raise InputError("indptr must run from 0 to the number of indices.")
-    if (offsets[1:] < offsets[:-1]).any():
-        raise InputError("indptr must not decrease.")
-    return offsets
-
-
-def _edge_weights(values: ArrayLike, count: int) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        weights = np.array(values, dtype=np.float32)
-    if weights.shape != (count,):
-        raise InputError(f"There are {count:,} edges and weights of shape {weights.shape}; give one weight an edge.")
-    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
-        raise InputError(f"Edge {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and not negative.")
-    return weights
-
-
-def _edge_features(values: ArrayLike | None, count: int) -> np.ndarray | None:
-    if values is None:
-        return None
-    features = np.array(values, dtype=np.float32)
-    if features.ndim != 2 or len(features) != count or not np.isfinite(features).all():
-        raise InputError(f"Edge features must be finite numbers of shape ({count}, columns), not {features.shape}.")
-    return features if features.shape[1] else None

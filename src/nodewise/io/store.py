@@ -1,0 +1,43 @@
+"""The store: a data set as `prepare` leaves it, ready to be mapped into memory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nodewise.dataset import Dataset, Split
+from nodewise.errors import InputError
+from nodewise.io import container
+from nodewise.io.options import COLUMN_OPTIONS, Options
+
+STORE_FILE = "store.safetensors"
+FORMAT_VERSION = 1
+
+_PARTS = ("train", "valid", "test")
+
+
+def find_store(path: Path) -> Path | None:
+    return next((each for each in (path / STORE_FILE, path) if each.name == STORE_FILE and each.is_file()), None)
+
+
+def write_store(path: Path, data: Dataset) -> None:
+    record, arrays = container.pack_dataset(data)
+    record |= {"splits": len(data.splits), "notes": data.notes, "fingerprint": data.fingerprint}
+    for number, split in enumerate(data.splits):
+        arrays |= {f"split.{number}.{part}": getattr(split, part) for part in _PARTS}
+    container.write(path, FORMAT_VERSION, record, arrays)
+
+
+def read_store(path: Path, options: Options) -> Dataset:
+    """The graph is checked, since the kernels trust it. The hash is not: that would read every feature."""
+    given = COLUMN_OPTIONS | {"edges", "label", "features", "unlabelled"}
+    options.refuse(given, f"{path.parent} is a store, whose data options were fixed by `nodewise prepare`")
+    record, arrays = container.read(path, FORMAT_VERSION, "prepare it again", verify=False)
+    data = container.unpack_dataset(record, arrays)
+    for flag, stored in ("directed", data.graph.directed), ("multilabel", data.multilabel):
+        if getattr(options, flag) and not stored:
+            raise InputError(f"{path.parent} was prepared without --{flag}. Prepare it again with that option.")
+    splits = tuple(
+        Split(*(arrays[f"split.{number}.{part}"].copy() for part in _PARTS)) for number in range(record["splits"])
+    )
+    data = replace(data, splits=splits, notes=tuple(record["notes"]))
+    vars(data)["fingerprint"] = record["fingerprint"]
+    return data

@@ -1,0 +1,27 @@
+"""`prepare`: converts any input into a store, once."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from nodewise.dataset import Dataset
+from nodewise.io import load
+from nodewise.io.store import STORE_FILE, write_store
+from nodewise.pipeline import destinations, output
+
+
+def prepare(data: Any, out: str | os.PathLike[str], **options: Any) -> Dataset:
+    """Write the data to a store in the folder `out`, and return it, mapped from there.
+
+    It takes what `load` takes, or a `Dataset`. Long tables pass through files in `out`, and never sit in memory whole.
+    `load(out)` and every command then open the store in a moment.
+    """
+    folder = Path(out).expanduser()
+    destinations.check_folder(folder, STORE_FILE)
+
+    def convert(path: Path) -> None:
+        write_store(path, data if isinstance(data, Dataset) else load(data, **options, scratch=path.parent))
+
+    output.write_files(folder, {STORE_FILE: convert})
+    output.remove_leftovers(folder)
+    return load(folder)
