@@ -12,7 +12,8 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile -m "not clocked"
+	$(BIN)/pytest -m clocked
 
 # Pins the versions that are in .venv now.
 lock: .venv/installed-dev

@@ -122,6 +122,7 @@ def test_without_validation_labels_the_diagnosis_chooses(data):
     assert (model.predict()["prediction"] == data.labels).mean() > 0.45
 
 
+@pytest.mark.clocked
 def test_the_default_budget_is_printed_and_not_all_spent(cli, tmp_path):
     nodes, edges = tables(120)
     nodes["x"] = nodes["kind"].factorize()[0] + 0.1 * nodes["y"].abs()
@@ -130,6 +131,7 @@ def test_the_default_budget_is_printed_and_not_all_spent(cli, tmp_path):
     assert "more had stopped helping" in done.err
 
 
+@pytest.mark.clocked
 def test_the_time_budget_is_kept():
     data = replace(communities(6000), splits=())
     nw.fit(communities(), epochs=1)  # The first fit of all also compiles the kernels.
@@ -140,6 +142,7 @@ def test_the_time_budget_is_kept():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it signals a process group")
+@pytest.mark.clocked
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     arguments = command("fit", *write_tables(tmp_path, *tables(6000)), "--time", 600, "--out", tmp_path / "out")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

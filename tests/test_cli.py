@@ -27,6 +27,7 @@ def test_help_and_recipes_import_no_torch():
         assert "torch" not in done.stderr
 
 
+@pytest.mark.clocked
 def test_the_demo_prints_a_command_that_does_the_same(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("nodewise.cli.commands._DEMO_SECONDS", 8)
     folder, scored = tmp_path / "a demo", r"Held-out accuracy: ([\d.]+)%"

@@ -26,6 +26,7 @@ LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
 RECORDER = """
 import sys
 import numpy as np
+import torch
 import nodewise as nw
 from nodewise import ranks
 from nodewise.training.optimizer import Optimizer
@@ -49,6 +50,12 @@ with ranks.joined() as team:
         seen.clear()
         score = nw.fit(data, recipe, epochs=epochs, settings=settings).score.value
         results[name] = score if name == "score" else seen[:3]
+    class Own(torch.nn.Sequential):
+        def forward(self, graph, x):
+            return super().forward(x)
+    torch.manual_seed(team.rank)
+    own = nw.fit(data, module=Own(torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 3)), epochs=3)
+    results["own"] = own.predictor.state()[1]["weights.1.weight"]
     np.savez(f"{sys.argv[2]}-{team.rank}", **results)
 """
 
@@ -81,6 +88,7 @@ def test_two_ranks_give_one_processes_gradient_and_score(store, tmp_path):
         np.testing.assert_allclose(first[name][0], alone[name][0], atol=1e-5, err_msg=name)
         np.testing.assert_allclose(first[name], alone[name], atol=1e-3, err_msg=name)
         np.testing.assert_array_equal(first[name], second[name])
+    np.testing.assert_array_equal(first["own"], second["own"])
     assert first["score"] == second["score"] == pytest.approx(alone["score"], abs=0.03)
 
 
@@ -133,6 +141,7 @@ def kill_with_children(process):
     process.wait()
 
 
+@pytest.mark.clocked
 def test_when_a_host_is_killed_the_job_resumes_from_a_whole_checkpoint(store, tmp_path):
     """The survivor's agent restarts its worker, which carries on alone."""
     out, port, agents = tmp_path / "out", free_port(), []

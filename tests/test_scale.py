@@ -69,7 +69,7 @@ def test_components_agree_with_scipy(seed):
     np.testing.assert_array_equal(np.unique(graph.components, return_inverse=True)[1], expected)
 
 
-@pytest.mark.parametrize("network", NETWORKS.keys() - {"mlp"})
+@pytest.mark.parametrize("network", sorted(NETWORKS.keys() - {"mlp"}))
 def test_sampled_training_on_a_large_graph_learns(network, monkeypatch):
     as_if_large(monkeypatch)
     name, settings = NETWORKS[network]
@@ -122,6 +122,7 @@ def test_the_plan_follows_the_memory_and_is_announced(caplog, monkeypatch):
     full, recomputed = (run(sparse, memory, model={"layers": 9, "width": 256}) for memory in (None, 0.6))
     assert (full.plan, recomputed.plan, run(dense, 0.6).plan) == ("full", "recomputed", "sampled")
     assert full.test == recomputed.test
+    assert nw.fit(dense, "gcn", epochs=1, memory=0.6).recipe.sampler.kind == "neighbor"
     assert all(f"Plan: {how}" in caplog.text for how in ("full batch, in", "full batch with recomputed", "sampled"))
     with pytest.raises(nw.InputError, match=r"--memory allows 0\.6 GiB"):
         run(dense, 0.6, sampler={"kind": "full"})

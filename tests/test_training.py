@@ -118,7 +118,7 @@ def test_degenerate_graphs_give_probabilities(name, edges):
     np.testing.assert_allclose(shares.sum(1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", MODELS.keys() - {"mlp"})
+@pytest.mark.parametrize("model", sorted(MODELS.keys() - {"mlp"}))
 @pytest.mark.parametrize("sampler", ["full", "neighbor"])
 def test_each_graph_model_beats_the_features_alone(data, model, sampler):
     assert model_score(data, model, 60, **{"sampler.kind": sampler}) > 0.65 > model_score(data, "mlp")
@@ -162,7 +162,7 @@ def test_any_two_tricks_learn_together(pair):
     assert nw.evaluate(communities(signal=1.5), recipe, runs=1, epochs=20).test_mean > 0.8
 
 
-@pytest.mark.parametrize("trick", TRICKS.keys() - {"correct and smooth"})
+@pytest.mark.parametrize("trick", sorted(TRICKS.keys() - {"correct and smooth"}))
 def test_each_trick_has_an_effect(data, trick):
     plain, changed = (quick_fit(data, recipe).predict() for recipe in (PLAIN_GAT, PLAIN_GAT.set(TRICKS[trick])))
     assert not np.array_equal(probabilities(plain), probabilities(changed))

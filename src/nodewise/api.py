@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from torch import nn
 
 from nodewise import ranks, report
-from nodewise.dataset import Dataset
+from nodewise.dataset import Dataset, fingerprint
 from nodewise.errors import InputError
 from nodewise.evaluation import ablation, holdout, splits
 from nodewise.evaluation import runs as protocol
@@ -139,6 +140,8 @@ def _session(
                 f"Several processes can share a network's training, and {trainer.recipe.name} is not one network. "
                 "Name one, as in --recipe sage, or run without torchrun."
             )
+        if team.size > 1:
+            team.check_same(fingerprint(version("nodewise"), data.fingerprint, trainer.recipe.to_toml()))
         with resources.using_threads(resources.threads_of_rank() if threads is None else threads):
             yield trainer, resources.resolve_device(device)
     for path in trainer.used_checkpoints if team.leads and not keep_checkpoints else ():

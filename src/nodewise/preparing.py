@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nodewise.dataset import Dataset
+from nodewise.errors import InputError
 from nodewise.io import load
 from nodewise.io.store import STORE_FILE, write_store
 from nodewise.pipeline import destinations, output
@@ -16,6 +17,8 @@ def prepare(data: Any, out: str | os.PathLike[str], **options: Any) -> Dataset:
     It takes what `load` takes, or a `Dataset`. Long tables pass through files in `out`, and never sit in memory whole.
     `load(out)` and every command then open the store in a moment.
     """
+    if isinstance(data, Dataset) and options:
+        raise InputError(f"{min(options)}= does not apply to data that is already loaded. Give it to nodewise.load.")
     folder = Path(out).expanduser()
     destinations.check_folder(folder, STORE_FILE)
 

@@ -69,8 +69,14 @@ class Ranks:
             torch.set_rng_state(self.broadcast(torch.get_rng_state()))
 
     def average(self, buffers: Sequence[Tensor]) -> None:
+        """Counters take the leader's value."""
         for buffer in buffers:
-            self._reduce(buffer).div_(self.size)
+            self._reduce(buffer).div_(self.size) if buffer.is_floating_point() else self.broadcast(buffer)
+
+    def check_same(self, identity: str) -> None:
+        """Refuse, on every rank, a job that differs between them."""
+        if not self.least(self.leaders_bytes(identity.encode()) == identity.encode()):
+            raise InputError("The processes of this job differ in their data, recipe or version. Give all the same.")
 
     def pool_gradients(self, parameters: Sequence[Tensor], loss: float, nodes: int) -> float:
         """Turn each rank's gradient and loss, means over its own `nodes`, into the means over all ranks' nodes."""
@@ -104,8 +110,9 @@ def joined() -> Iterator[Ranks]:
         yield current()
         return
     if starts:
-        with _contact():  # With no back end named, PyTorch takes gloo for CPU tensors and NCCL for CUDA's.
-            dist.init_process_group(timeout=timedelta(seconds=_timeout()))
+        backend = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() and torch.cuda.is_available() else "gloo"
+        with _contact():
+            dist.init_process_group(backend, timeout=timedelta(seconds=_timeout()))
     token = _current.set(Ranks(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
     try:
         yield current()

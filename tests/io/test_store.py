@@ -1,6 +1,9 @@
 import gzip
 import json
 import struct
+from itertools import product
+from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,13 +22,15 @@ def in_pieces(monkeypatch):
     monkeypatch.setattr("nodewise.io.batches.BATCH_BYTES", 2000)
     monkeypatch.setattr("nodewise.io.container.MAPPED_FROM", 1)
     monkeypatch.setattr("nodewise.features.cells.VECTORS_AT_ONCE", 50)
+    monkeypatch.setattr("nodewise.graph.csr.LARGE_FROM", 1)
     for module in "edges", "merging":
         monkeypatch.setattr(f"nodewise.io.{module}.PIECE", 300)
 
 
 def assert_same_data(found, expected):
-    for name in "indptr", "indices", "weights", "edge_features":
-        first, second = getattr(found.graph, name), getattr(expected.graph, name)
+    forms = ["graph", "graph.undirected", "graph.reverse"][: 1 + 2 * expected.graph.directed]
+    for form, name in product(forms, ("indptr", "indices", "weights", "edge_features")):
+        first, second = map(attrgetter(f"{form}.{name}"), (found, expected))
         assert (first is None) == (second is None)
         if first is not None:
             np.testing.assert_allclose(first, second, rtol=1e-5, atol=1e-6, err_msg=name)
@@ -71,6 +76,17 @@ def test_a_store_holds_what_load_reads(ending, options, tmp_path, request, caplo
     assert (stored.notes, caplog.messages) == (expected.notes, warnings)
     assert [path.name for path in (tmp_path / "store").iterdir()] == [STORE_FILE]
     assert not stored.features.flags.writeable
+
+
+def test_batches_keep_a_late_column_and_take_a_stray_quote_as_text(tmp_path, request):
+    sizes = ['5" disk', '"two\nlines, here"', "small"]
+    rows = [f"n{k},{sizes[k % 3 if k else 0]},{'ab'[k % 2] if k > 300 else ''}," for k in range(400)]
+    (tmp_path / "nodes.csv").write_text("\n".join(rows))
+    options = {"edges": [("n1", "n2")], "id": 0, "label": -1}
+    expected = nw.load(tmp_path / "nodes.csv", **options)
+    request.getfixturevalue("in_pieces")
+    assert_same_data(nw.prepare(tmp_path / "nodes.csv", tmp_path / "store", **options), expected)
+    assert expected.classes == ("a", "b")
 
 
 def test_edge_columns_are_fitted_on_rows_from_the_whole_file(tmp_path, in_pieces, monkeypatch):
@@ -181,3 +197,11 @@ def test_offsets_beyond_two_billion_entries(tmp_path):
     x = nw.ops.as_features(np.arange(nodes, dtype=np.float32)[:, None])
     assert nw.ops.aggregate(block, x).item() == 18
     path.unlink()
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent.parent / "saved_stores").glob("*")), ids=lambda path: path.name
+)
+def test_every_format_version_still_opens(folder):
+    expected = nw.load(folder / "nodes.csv", edges=folder / "edges.csv", label="kind", split="part", weight="amount")
+    assert_same_data(nw.load(folder), expected)

@@ -81,7 +81,7 @@ def _fit_given_split(trainer: Trainer) -> Outcome:
     labels = data.labels.copy()
     labels[split.test] = UNLABELLED
     predictor = trainer.fit(split, "Training", Budget(_seconds(trainer)))
-    predictor.recipe = predictor.recipe if trainer.recipe.searches else trainer.recipe
+    _keep_recipe(predictor, trainer.recipe)
     fits = [HeldOutFit(split, predictor, trainer.predict(predictor, split, split.test))] if len(split.test) else []
     score = _score(trainer, fits, "the data's test split")
     return Outcome(predictor, replace(data, labels=labels, splits=()), fits, score, leaderboard_of(predictor))
@@ -111,7 +111,7 @@ def _train_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, l
         epochs = min(recipe.training.epochs, _UNSCORED_EPOCHS)
         settled, choices = recipe.set_usable({"training": {"epochs": epochs, "seconds": seconds}}), {}
     final = _fit_everything(trainer, settled, Job(choices=choices))
-    final.recipe = final.recipe if recipe.searches else recipe
+    _keep_recipe(final, recipe)
     return final, fits
 
 
@@ -140,6 +140,12 @@ def _search_and_refit(trainer: Trainer, parts: list[Split]) -> tuple[Predictor, 
             f"which trained on {len(parts[0].train):,} of the labels. To use all, fit again with its recipe.toml."
         )
         return fits[0].predictor, fits, cast(SearchedEnsemble, fits[0].predictor).leaderboard
+
+
+def _keep_recipe(predictor: Predictor, given: Recipe) -> None:
+    """Give the model the recipe that would train it again: the given one, with any sampler that the plan chose."""
+    if not given.searches:
+        predictor.recipe = replace(given, sampler=predictor.recipe.sampler)
 
 
 def _seconds(trainer: Trainer) -> float:

@@ -12,6 +12,11 @@ def is_mapped(array: ArrayLike) -> bool:
     return isinstance(array, np.memmap) and array.mode == "r"
 
 
+def all_finite(values: np.ndarray) -> bool:
+    """The extremes show a NaN too, and need no array of flags."""
+    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
+
+
 def node_numbers(values: ArrayLike, num_nodes: int) -> np.ndarray:
     numbers = np.asarray(values)
     if not 0 <= num_nodes <= MAX_NODES:
@@ -42,7 +47,8 @@ def checked_weights(values: ArrayLike, count: int) -> np.ndarray:
         weights = np.array(values, np.float32, copy=None if is_mapped(values) else True)
     if weights.shape != (count,):
         raise InputError(f"There are {count:,} edges and weights of shape {weights.shape}; give one weight an edge.")
-    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+    if not (all_finite(weights) and weights.min(initial=0) >= 0):
+        bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
         raise InputError(f"Edge {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and not negative.")
     return weights
 
@@ -51,6 +57,6 @@ def checked_edge_features(values: ArrayLike | None, count: int) -> np.ndarray | 
     if values is None:
         return None
     features = np.array(values, np.float32, copy=None if is_mapped(values) else True)
-    if features.ndim != 2 or len(features) != count or not np.isfinite(features).all():
+    if features.ndim != 2 or len(features) != count or not all_finite(features):
         raise InputError(f"Edge features must be finite numbers of shape ({count}, columns), not {features.shape}.")
     return features if features.shape[1] else None

@@ -197,6 +197,10 @@ class Graph:
                 part.in_degree, part.out_degree = self.in_degree[chosen], self.out_degree
             yield rows, part
 
+    def view(self) -> Graph:
+        """The same arrays, without what has been derived from them."""
+        return self._rearranged(self.indptr, self.indices, slice(None), self.num_sources)
+
     def _counts(self, nodes: np.ndarray) -> np.ndarray:
         return self.indptr[1:][nodes] - self.indptr[nodes]
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -14,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import ipc, parquet
 
-from nodewise.io.delimited import as_utf8, read_delimited
+from nodewise.io.delimited import as_utf8, read_delimited, without_blank_ends
 from nodewise.io.header import HeaderHints
 from nodewise.io.messages import reading
 from nodewise.io.scratch import scratch_file
@@ -24,6 +26,7 @@ from nodewise.io.tables import file_type, from_arrow, is_path, read_table
 BATCH_BYTES = 2**26
 
 _READ_WHOLE = (".json", ".jsonl", ".ndjson", ".npy")
+_QUOTED_CELL = re.compile(rb'"(?<![^\s,;|]")(?:[^"]++|"")*+("?)')
 _WIDE_TEXT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -36,9 +39,11 @@ def read_batches(source: Any, role: str, hints: HeaderHints, scratch: Path | Non
         start = file.read(4)
     batches = _parquet_batches(path) if start == b"PAR1" else _text_batches(path, start[:2] == b"\x1f\x8b", hints)
     first, second = next(batches, None), next(batches, None)
-    if first is None or second is None:
-        return [read_table(source, role, hints) if first is None else first]
-    return [mapped(batch, scratch) for batch in chain([first, second], batches)]
+    if first is None:
+        return [read_table(source, role, hints)]
+    return without_blank_ends(
+        [mapped(each, scratch) for each in chain([first, second], batches)] if second is not None else [first]
+    )
 
 
 def _parquet_batches(path: Path) -> Iterator[Table]:
@@ -56,14 +61,19 @@ def _text_batches(path: Path, zipped: bool, hints: HeaderHints) -> Iterator[Tabl
     """Gives none for what can't be cut at a line's end: UTF-16, and Parquet inside gzip."""
     with reading(path, "a file"), gzip.open(path) if zipped else path.open("rb") as file:
         before = None
-        while lines := [file.read(BATCH_BYTES), file.readline()]:
-            if not lines[0] or (before is None and lines[0].startswith((*_WIDE_TEXT, b"PAR1"))):
+        while content := file.read(BATCH_BYTES) + file.readline():
+            if before is None and content.startswith((*_WIDE_TEXT, b"PAR1")):
                 return
-            quoted = sum(line.count(b'"') for line in lines) % 2
-            while quoted and lines[-1]:  # The cut fell inside a cell of several lines.
-                lines.append(file.readline())
-                quoted ^= lines[-1].count(b'"') % 2
-            yield (before := read_delimited(as_utf8(b"".join(lines), path), str(path), hints, before))
+            start: int | None = 0
+            while (start := _open_cell(content, start)) is not None and (more := file.read(len(content) // 8)):
+                content += more + file.readline()
+            yield (before := read_delimited(as_utf8(content, path), str(path), hints, before))
+
+
+def _open_cell(content: bytes, start: int | None) -> int | None:
+    """Where a quoted cell starts that the content ends inside of. A quote in the middle of a cell is plain text."""
+    last = deque(_QUOTED_CELL.finditer(content, start or 0), maxlen=1) if b'"' in content else None
+    return last[0].start() if last and not last[0][1] else None
 
 
 def mapped(table: Table, scratch: Path | None) -> Table:
@@ -88,7 +98,8 @@ def joined(batches: Sequence[Table], scratch: Path | None = None) -> Table:
         return batches[0]
 
     def column(parts: Iterable[pa.Array]) -> pa.Array:
-        whole = pa.concat_arrays(list(parts))
+        with reading(batches[0].name, "a table whose columns each hold under 2 GiB of text"):
+            whole = pa.concat_arrays(list(parts))
         return _mapped_arrays([whole], scratch)[0] if scratch else whole
 
     columns = {name: column(batch[name] for batch in batches) for name in batches[0].columns}

@@ -18,6 +18,7 @@ Arrays = dict[str, np.ndarray]
 
 MAPPED_FROM = 2**24  # Bytes. Smaller arrays are read whole.
 
+_GRAPH_PARTS, _DERIVED = ("indptr", "indices", "weights", "edge_features"), ("reverse", "undirected")
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _TYPES = {"F32": np.float32, "I8": np.int8, "I32": np.int32, "I64": np.int64}
 
@@ -83,7 +84,10 @@ def pack_dataset(data: Dataset) -> tuple[dict[str, Any], Arrays]:
         "classes": data.classes,
         "encoding": data.encoding,
     }
-    arrays = {f"graph.{part}": getattr(graph, part) for part in ("indptr", "indices", "weights", "edge_features")}
+    forms = {"graph": graph}
+    if graph.directed and graph.is_large:  # Whoever opens the file maps these too, and need not make them.
+        forms |= {name: vars(graph)[name] for name in _DERIVED if name in vars(graph)}
+    arrays = {f"{name}.{part}": getattr(form, part) for name, form in forms.items() for part in _GRAPH_PARTS}
     arrays |= {"ids": None if text_ids else data.ids, "labels": data.labels}
     if sp.issparse(data.features):
         arrays |= {f"features.{part}": getattr(data.features, part) for part in _SPARSE_PARTS}
@@ -93,12 +97,11 @@ def pack_dataset(data: Dataset) -> tuple[dict[str, Any], Arrays]:
 
 
 def unpack_dataset(record: dict[str, Any], arrays: Arrays) -> Dataset:
-    indptr, indices, weights, edge_features = (
-        arrays.get(f"graph.{part}") for part in ("indptr", "indices", "weights", "edge_features")
-    )
-    graph = Graph(indptr, indices, weights, directed=record["directed"], edge_features=edge_features)  # type: ignore[arg-type]
-    if not graph.directed:
-        graph.out_degree = graph.in_degree
+    graph = _graph(arrays, "graph", record["directed"])
+    for name in (name for name in _DERIVED if f"{name}.indptr" in arrays):
+        setattr(graph, name, form := _graph(arrays, name, directed=name == "reverse"))
+        if form.num_nodes != graph.num_nodes:
+            raise InputError("The stored forms of the graph differ in their numbers of nodes.")
     features: Any = arrays.get("features")
     if features is None:
         parts = tuple(np.array(arrays[f"features.{part}"]) for part in _SPARSE_PARTS)  # SciPy sorts them in place.
@@ -112,3 +115,11 @@ def unpack_dataset(record: dict[str, Any], arrays: Arrays) -> Dataset:
     return Dataset(
         graph, ids, features, np.array(arrays["labels"]), tuple(record["classes"]), encoding=record["encoding"]
     )
+
+
+def _graph(arrays: Arrays, name: str, directed: bool) -> Graph:
+    parts: dict[str, Any] = {part: arrays.get(f"{name}.{part}") for part in _GRAPH_PARTS}
+    graph = Graph(**parts, directed=directed)
+    if not directed:
+        graph.out_degree = graph.in_degree
+    return graph

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -57,15 +58,15 @@ def read_delimited(content: bytes, name: str, hints: HeaderHints, before: Table 
             widths = Counter(map(len, rows))
             width = max(widths, key=lambda width: (widths[width], width))
         else:
-            separator, (skipped, width) = str(before.separator), before.extent
+            separator, skipped, width = str(before.separator), before.lines, len(before.columns)
         cells, numbers, uneven = _split(_without_padding(content, separator), separator, width)
-    extent = skipped + len(numbers) + len(uneven), width
+    read = skipped + len(numbers) + len(uneven)
     if skipped:
         numbers, uneven = numbers + np.int64(skipped), {row + skipped: line for row, line in uneven.items()}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         columns = dict(zip(cells.column_names, pool.map(clean, cells.columns), strict=True))
     del cells
-    body = Table(name, columns, numbers, has_header=False, separator=separator, extent=extent)
+    body = Table(name, columns, numbers, has_header=False, separator=separator, lines=read)
     _check_quotes(body, content)
     return _with_header(body, uneven, _comment_rows(body, content), hints, before)
 
@@ -143,7 +144,7 @@ def _comment_rows(body: Table, content: bytes) -> np.ndarray:
     comment = np.zeros(len(body), bool)
     for mark in (mark for mark in COMMENT if mark.encode() in content):
         comment |= parse.matches(body["0"], f"^{mark}$" if body.separator == " " else f"^{mark} ")
-    if len(body) > 1:
+    if len(body) > 1 and body.rows[0] <= 10 * SAMPLE_LINES:
         comment[1] |= bool(DECORATION.fullmatch(",".join(cells[1].as_py() or "" for cells in body.columns.values())))
     return comment
 
@@ -181,16 +182,21 @@ def _with_header(
     body = replace(body.filter(keep), notes=notes)
     if before is None:
         return _named(body, top[first] if has_header else None)
-    columns = dict(zip(before.columns, body.columns.values(), strict=False))
+    columns = dict(zip(before.columns, body.columns.values(), strict=True))
     return replace(body, columns=columns, has_header=before.has_header)
 
 
 def _named(body: Table, header: Row | None) -> Table:
-    columns = list(body.columns.values())
-    # A separator at the end of each row makes a column with no name and no values.
-    while len(columns) > 1 and columns[-1].null_count == len(body) and not (header and header[len(columns) - 1]):
-        columns.pop()
     if header is None:
         body.notes.append(f"{body.name}: no header, so the columns are numbered from 0.")
     names = list(body.columns) if header is None else column_names(header)
-    return replace(body, columns=dict(zip(names, columns, strict=False)), has_header=header is not None)
+    last_named = max((place for place, cell in enumerate(header or ()) if cell), default=0)
+    columns = dict(zip(names, body.columns.values(), strict=True))
+    return replace(body, columns=columns, has_header=header is not None, unnamed=tuple(names[last_named + 1 :]))
+
+
+def without_blank_ends(batches: list[Table]) -> list[Table]:
+    """A separator at the end of each row makes a column with no name and no values."""
+    unnamed = reversed(batches[0].unnamed)
+    blank = list(takewhile(lambda name: all(each[name].null_count == len(each) for each in batches), unnamed))
+    return [batch.without(blank) for batch in batches]

@@ -46,6 +46,10 @@ def add_edge_columns(contents: Contents, links: Links, options: Options) -> None
     contents.encoding["edges"] = links.roles | {"weight_type": stated_type(table, weight, options), "columns": encoders}
     if not encoders:
         return
+    if len(links.table) < len(links.rows.sources):
+        contents.notes.append(
+            f"{table.name}: its columns' kinds and scales come from {len(links.table):,} evenly spaced rows."
+        )
     pile = Pile(options.scratch)
     for batch in links.batches:
         pile.add(np.hstack([dense(block) for block in encode_columns(batch, encoders, contents.notes)]))

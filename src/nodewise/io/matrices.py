@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from nodewise.dataset import Matrix
 from nodewise.errors import InputError
+from nodewise.graph.checks import all_finite
 from nodewise.io.limits import check_feature_count
 from nodewise.io.messages import reading
 from nodewise.io.scratch import Pile, pieces
@@ -28,7 +29,7 @@ def feature_matrix(values: Any, name: object, count: int, of: str = "node") -> M
     if matrix.ndim != 2 or matrix.shape[0] != count:
         raise InputError(f"{name}: the features have shape {matrix.shape}, for {count:,} {of}s. Give each a row.")
     check_feature_count(name, matrix.shape[1])
-    if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
+    if not all_finite(matrix if isinstance(matrix, np.ndarray) else matrix.data):
         entries = sp.coo_array(matrix)
         bad = np.flatnonzero(~np.isfinite(entries.data))[0]
         raise InputError(

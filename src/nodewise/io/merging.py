@@ -57,3 +57,15 @@ def _each_way(columns: dict[str, np.ndarray], directed: bool, length: int) -> It
         yield (rows := {name: np.asarray(values[piece]) for name, values in columns.items()})
         if not directed:
             yield rows | {"sources": rows["targets"], "targets": rows["sources"]}
+
+
+def derive_on_disk(graph: Graph, scratch: Path) -> None:
+    """Give a directed graph its `reverse` and `undirected` forms, which would otherwise be made in memory."""
+    heads = Pile(scratch)
+    for rows, block in graph.row_blocks():
+        heads.add(block.destinations + np.int32(rows.start))
+    backward = {"sources": heads.whole(), "targets": graph.indices}
+    backward |= {} if graph.weights is None else {"weights": graph.weights}
+    graph.undirected = merge_on_disk(backward, graph.num_nodes, False, scratch)
+    backward |= {} if graph.edge_features is None else {"features": graph.edge_features}
+    graph.reverse = merge_on_disk(backward, graph.num_nodes, True, scratch)

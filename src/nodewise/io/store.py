@@ -3,9 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nodewise.dataset import Dataset, Split
+from nodewise.dataset import UNLABELLED, Dataset, Split
 from nodewise.errors import InputError
 from nodewise.io import container
+from nodewise.io.merging import derive_on_disk
 from nodewise.io.options import COLUMN_OPTIONS, Options
 
 STORE_FILE = "store.safetensors"
@@ -19,6 +20,10 @@ def find_store(path: Path) -> Path | None:
 
 
 def write_store(path: Path, data: Dataset) -> None:
+    """The file's folder also serves as scratch space."""
+    if data.graph.directed and data.graph.is_large:
+        data = replace(data, graph=data.graph.view())  # The caller's graph must not come to need scratch files.
+        derive_on_disk(data.graph, path.parent)
     record, arrays = container.pack_dataset(data)
     record |= {"splits": len(data.splits), "notes": data.notes, "fingerprint": data.fingerprint}
     for number, split in enumerate(data.splits):
@@ -38,6 +43,10 @@ def read_store(path: Path, options: Options) -> Dataset:
     splits = tuple(
         Split(*(arrays[f"split.{number}.{part}"].copy() for part in _PARTS)) for number in range(record["splits"])
     )
+    numbers = [(nodes, 0, data.graph.num_nodes) for split in splits for nodes in vars(split).values()]
+    for values, least, below in [*numbers, (data.labels, UNLABELLED, max(2, len(data.classes)))]:
+        if values.size and not least <= values.min() <= values.max() < below:
+            raise InputError(f"{path} is damaged: a label or a split is out of range. Prepare it again.")
     data = replace(data, splits=splits, notes=tuple(record["notes"]))
     vars(data)["fingerprint"] = record["fingerprint"]
     return data

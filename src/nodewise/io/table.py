@@ -28,8 +28,10 @@ class Table:
     has_header: bool = True
     notes: list[str] = field(default_factory=list)
     separator: str | None = None
-    extent: tuple[int, int] = (0, 0)
-    """How many rows and columns of a text file have been read, with those that were skipped."""
+    lines: int = 0
+    """How many rows of a text file have been read, with those that were skipped."""
+    unnamed: tuple[str, ...] = ()
+    """A text file's last columns, to which its header gives no name."""
 
     def __len__(self) -> int:
         return len(self.rows)

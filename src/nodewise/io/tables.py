@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nodewise.errors import InputError
-from nodewise.io.delimited import as_utf8, read_bytes, read_delimited
+from nodewise.io.delimited import as_utf8, read_bytes, read_delimited, without_blank_ends
 from nodewise.io.header import HeaderHints
 from nodewise.io.messages import reading
 from nodewise.io.table import INDEX, Table, clean, column_names
@@ -108,7 +108,7 @@ def _from_file(path: Path, hints: HeaderHints) -> Table:
 
         with reading(path, "Parquet"):
             return from_arrow(parquet.ParquetFile(pa.BufferReader(raw)).read(), str(path), first_row=1)
-    return read_delimited(as_utf8(raw, path), str(path), hints)
+    return without_blank_ends([read_delimited(as_utf8(raw, path), str(path), hints)])[0]
 
 
 def _from_pandas(frame: pd.DataFrame, name: str) -> Table:

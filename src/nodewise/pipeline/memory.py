@@ -16,6 +16,7 @@ from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.nn import Shape
+from nodewise.pipeline.preparation import only_scales
 from nodewise.recipes import Recipe
 
 GIB = 2**30
@@ -35,7 +36,8 @@ def graph_bytes(graph: Graph, blockwise: bool = False) -> int:
     if not blockwise:
         return _LIBRARIES + _entries(graph) * _BYTES_PER_ENTRY
     held = sum(map(_private_bytes, (graph.indices, graph.weights, graph.edge_features)))
-    held += graph.directed * graph.num_entries * 24  # Its reverse, and its edges without their direction.
+    if graph.directed and _private_bytes(graph.indices):  # Making its reverse and undirected forms; a store has them.
+        held += graph.num_entries * (80 if graph.weighted else 45)
     return _LIBRARIES + held + graph.num_nodes * _BYTES_PER_NODE + _block_entries(graph) * _BYTES_PER_ENTRY // 2
 
 
@@ -59,6 +61,8 @@ class NetworkMemory:
     graph: Graph
     features: Any
     precision: str
+    labels: int
+    """How many nodes it trains on."""
 
     def full_batch(self, recomputed: bool = False) -> int:
         """Recomputation keeps each run of layers' input, and the rest for one run at a time."""
@@ -125,25 +129,29 @@ class NetworkMemory:
         graph, sparse = self.graph, hasattr(self.features, "nnz")
         first = 0 if sparse else self.shape.inputs * self._cell * graph.num_nodes
         layers = max(self._activations(graph.num_nodes, _block_entries(graph), 0), first * 1.5, self._outputs(0))
-        features = 3 * _stored_bytes(self.features) if sparse else _private_bytes(self.features)
-        labels = self._outputs(2) - self._outputs(0)
-        # The layer-wise samplers square the whole normalised matrix.
-        edges = graph_bytes(graph, blockwise=self.recipe.sampler.kind == "neighbor")
-        return int(edges + self._weights() + features + layers + labels)
+        layers += 2 * self._context_share * max(self._sizes[:-1]) * self._cell * graph.num_nodes
+        if self.recipe.correct_and_smooth.enabled:
+            layers = max(layers, 2 * _PROPAGATION_BUFFERS * 4 * self.shape.classes * graph.num_nodes)
+        copied = sparse or not only_scales(self.recipe, graph)
+        features = 3 * _stored_bytes(self.features) if copied else _private_bytes(self.features)
+        labels, added = self._outputs(2) - self._outputs(0), self.recipe.features
+        # The layer-wise samplers, and the features that come from the graph, work on the whole matrix.
+        whole = self.recipe.sampler.kind != "neighbor" or added.spectral or added.deepwalk or added.topology
+        return int(graph_bytes(graph, blockwise=not whole) + self._weights() + features + layers + labels)
 
     def _batch(self) -> int:
-        nodes = batch_nodes(self.recipe, self.graph)
+        nodes = batch_nodes(self.recipe, self.graph, self.labels)
         rows = _COPIES_OF_FEATURES * _stored_bytes(self.features) / max(1, self.graph.num_nodes)
         entries = sum(nodes[1:]) * self.recipe.sampler.fanout * (1 + self.graph.directed)
         hidden = self._activations(float(np.mean(nodes[1:] or nodes)), entries / len(nodes), self._passes)
         return int(nodes[0] * rows + hidden + _BATCHES_HELD * entries * _BYTES_PER_ENTRY / 2)
 
 
-def batch_nodes(recipe: Recipe, graph: Graph) -> list[float]:
+def batch_nodes(recipe: Recipe, graph: Graph, labels: int) -> list[float]:
     """About how many nodes a sampled batch has at each hop, from the input to the targets."""
     model, sampler, count = recipe.model, recipe.sampler, graph.num_nodes
     hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
-    nodes = [float(min(count, count / sampler.batches if sampler.batches else sampler.batch_size))]
+    nodes = [float(min(labels, labels / sampler.batches if sampler.batches else sampler.batch_size))]
     fanout = min(sampler.fanout, graph.num_entries / count) * (1 + graph.directed)
     for _ in range(hops):
         drawn = nodes[0] * fanout if sampler.kind == "neighbor" else sampler.layer_size
@@ -182,7 +190,8 @@ def check(needed: int, limit_gib: float) -> None:
     if needed > (most := limit(limit_gib)):
         source = "--memory allows" if limit_gib else "this machine has"
         raise InputError(
-            f"Training needs about {round(needed / GIB, 2):,} GiB of memory, and {source} {round(most / GIB, 2):,} GiB. "
+            f"Training needs about {round(needed / GIB, 2):,} GiB of memory, "
+            f"and {source} {round(most / GIB, 2):,} GiB. "
             "Make the model smaller (--set model.width=64, --set model.layers=2), let it sample "
             "(--set sampler.kind=auto), use --precision bfloat16, or train from a store (nodewise prepare)."
         )

@@ -21,7 +21,6 @@ from nodewise.pipeline.memory import NetworkMemory
 from nodewise.pipeline.plan import choose_plan
 from nodewise.pipeline.predictor import Job, TrainedPredictor, under
 from nodewise.pipeline.preparation import Preparation
-from nodewise.recipes import Recipe
 from nodewise.sampling import rings
 
 _WEIGHTS, _PREPARATION = "weights.", "preparation."
@@ -35,18 +34,21 @@ class NeuralPredictor(TrainedPredictor):
         # A first estimate, so that a hopeless job doesn't wait for its features.
         columns = min(task.features.shape[1], recipe.features.components or task.features.shape[1])
         least = Shape(columns * recipe.features.own, task.num_classes, feature_smoothness=0)
-        choose_plan(NetworkMemory(recipe, least, task.graph, task.features, self.precision), job.memory)
+        choose_plan(
+            NetworkMemory(recipe, least, task.graph, task.features, self.precision, len(task.train)), job.memory
+        )
         inputs = self.preparation.inputs(task.graph, task.features)
         self.shape = self._measure(inputs, task)
-        plan = choose_plan(NetworkMemory(recipe, self.shape, task.graph, inputs.features, self.precision), job.memory)
-        self.plan, self.blockwise = plan.kind, plan.blockwise
+        needs = NetworkMemory(recipe, self.shape, task.graph, inputs.features, self.precision, len(task.train))
+        plan = choose_plan(needs, job.memory)
+        self.recipe, self.plan, self.blockwise = plan.recipe, plan.kind, plan.blockwise
         job.announce(str(plan))
         with (
             torch.random.fork_rng([]),
             resources.using_threads(resources.useful_threads(recipe, self.shape, task.graph)),
         ):
             torch.default_generator.manual_seed(recipe.training.seed)
-            self._build(plan.recipe, task.train.multilabel, job.module)
+            self._build(task.train.multilabel, job.module)
             if isinstance(network := self.classifier.network, Network):
                 network.recomputes = plan.kind == "recomputed"
             inputs = self._planned(inputs)
@@ -78,12 +80,12 @@ class NeuralPredictor(TrainedPredictor):
             **smoothness,
         )
 
-    def _build(self, recipe: Recipe, multilabel: bool, module: nn.Module | None) -> None:
+    def _build(self, multilabel: bool, module: nn.Module | None) -> None:
         if (module is None) == (self.recipe.model.kind == "custom"):
             raise InputError("model.kind = custom goes with your own network: pass it as `module=`, from Python.")
         network = Network(self.recipe, self.shape) if module is None else copy.deepcopy(module)
         dtype = getattr(torch, self.precision)
-        self.classifier = training.Classifier(network, recipe, self.shape.classes, multilabel, dtype)
+        self.classifier = training.Classifier(network, self.recipe, self.shape.classes, multilabel, dtype)
 
     @torch.no_grad()
     def _start_at_label_shares(self, task: Task) -> None:
@@ -129,7 +131,7 @@ class NeuralPredictor(TrainedPredictor):
         self.shape, self.preparation = Shape(**record["shape"]), Preparation(self.recipe, under(_PREPARATION, arrays))
         self.blockwise = record.get("blockwise", False)
         with torch.random.fork_rng([]):
-            self._build(self.recipe, record["multilabel"], module)
+            self._build(record["multilabel"], module)
         weights = {name: torch.tensor(value) for name, value in under(_WEIGHTS, arrays).items()}
         try:
             self.classifier.network.load_state_dict(weights)

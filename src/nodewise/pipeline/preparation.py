@@ -36,7 +36,10 @@ class Preparation:
         """The inputs of the whole graph or, once fitted, of the subgraph of `nodes`."""
         settings, model, rows = self.recipe.features, self.recipe.model, slice(None) if nodes is None else nodes
         features = features if nodes is None else features[nodes]
-        if nodes is None and self._scales_lazily(graph, features):
+        many = isinstance(features, np.ndarray) and features.size >= LAZY_FROM
+        if (
+            nodes is None and many and only_scales(self.recipe, graph)
+        ):  # They are not copied, so a store's stay on disk.
             scale = self._once("own", lambda: scaling.fit_scale(features))
             return Inputs(graph, scaling.Scaled(np.ascontiguousarray(features, np.float32), scale))
         blocks: list[Matrix] = []
@@ -69,13 +72,6 @@ class Preparation:
             graph if nodes is None else graph.subgraph(nodes), _side_by_side(blocks), np.hstack(side) if side else None
         )
 
-    def _scales_lazily(self, graph: Graph, features: Matrix) -> bool:
-        """Many dense features that need nothing but scaling are not copied, so a store's stay on disk."""
-        settings = self.recipe.features
-        plain = replace(settings, edge_sums=settings.edge_sums and graph.edge_features is not None) == FeatureSettings()
-        dense = isinstance(features, np.ndarray)
-        return plain and dense and features.size >= LAZY_FROM and not self.recipe.model.side_columns
-
     def narrow(self, features: Matrix, count: int) -> np.ndarray:
         """The scaled features in at most `count` dense columns."""
         block = self._compressed(
@@ -107,6 +103,12 @@ class Preparation:
             return block
         components = block @ self._once(f"{name}.components", lambda: fit_components(block, count))
         return components - self._once(f"{name}.centre", lambda: components.mean(0))
+
+
+def only_scales(recipe: Recipe, graph: Graph) -> bool:
+    """Whether a recipe's inputs are just the standardised features."""
+    settings = replace(recipe.features, edge_sums=recipe.features.edge_sums and graph.edge_features is not None)
+    return settings == FeatureSettings() and not recipe.model.side_columns
 
 
 def shared(graph: Graph, compute: Callable[..., np.ndarray], *arguments: int) -> np.ndarray:

@@ -101,7 +101,8 @@ class Profile:
 
     def _sampled_seconds(self, recipe: Recipe) -> float:
         """The batches, and the exact validation: about a third of a full-batch epoch."""
-        task, width, nodes = self.task, recipe.model.width * recipe.model.heads, batch_nodes(recipe, self.task.graph)
+        task, width = self.task, recipe.model.width * recipe.model.heads
+        nodes = batch_nodes(recipe, task.graph, len(task.train))
         batches = math.ceil(len(task.train) * (1 - recipe.label_input.rate) / recipe.sampler.batch_size)
         inputs = _stored(task.features) / task.graph.num_nodes + task.num_classes
         cells = nodes[0] * inputs / 4 + sum(nodes[1:]) * width
@@ -116,7 +117,7 @@ class Profile:
         if not recipe.trains:
             return propagation_bytes(graph, task.num_classes)
         shape = Shape(columns + task.num_classes, task.num_classes, feature_smoothness=self.feature_smoothness)
-        network = NetworkMemory(recipe, shape, graph, task.features, "float32")
+        network = NetworkMemory(recipe, shape, graph, task.features, "float32", len(task.train))
         return network.sampled(blockwise=True) if recipe.sampler.kind == "neighbor" else network.full_batch(True)
 
     def preparation_seconds(self, recipe: Recipe) -> float:

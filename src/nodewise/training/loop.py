@@ -34,6 +34,8 @@ def train(
     stop: Stop | None = None,
 ) -> History:
     """Train in place. The network keeps the weights of its best validation epoch, or its last without validation."""
+    for value in classifier.network.state_dict().values():  # A user's own module may start differently on each rank.
+        ranks.current().broadcast(value)
     source, objective = batch_source(classifier, inputs, known), Objective(classifier, known, inputs.graph.num_nodes)
     state = State(classifier.network, classifier.recipe.training, validates=bool(len(valid)))
     checkpoint, judged = Checkpoint(checkpoint_path), replace(classifier, network=state.judged)
@@ -81,4 +83,6 @@ def _validate(inference: Inference, valid: Labels) -> tuple[float, float | None]
     metric = metrics.resolve_metric(classifier.recipe.training.metric, inference.known.values)
     scorable = metrics.can_score(metric, valid.values)
     score = metrics.score(metric, valid.values, classifier.activate(logits).numpy()) if scorable else None
-    return supervised_loss(classifier.recipe, logits, valid).item(), score
+    # Ranks that scored a hair apart would stop at different epochs.
+    agreed = ranks.current().least
+    return agreed(supervised_loss(classifier.recipe, logits, valid).item()), score if score is None else agreed(score)
