@@ -90,7 +90,7 @@ def test_a_quoted_cell_may_span_lines(read):
         ("", "empty"),
         ("id,label\n", "no rows"),
         (b"PK\x03\x04\x00\x00", "Save it as CSV"),
-        (gzip.compress(b"id,label\na,x\n")[:-9], "can't be read"),
+        (gzip.compress(b"id,label\na,x\n", mtime=0)[:-9], "can't be read"),
     ],
 )
 def test_an_ambiguous_or_broken_file_names_the_cause(read, nodes, message):

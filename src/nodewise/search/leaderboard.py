@@ -77,7 +77,7 @@ class Leaderboard:
         if self.graph_helps is None:
             return ""
         if self.graph_helps:
-            return "The graph helps: the models that read it beat those that don't."
+            return "The graph helps: the ensemble is better with it than without."
         return "The graph doesn't help, so this model uses the nodes' own features alone."
 
     def rows(self, most: int | None = None) -> list[list[str]]:
