@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -146,7 +147,8 @@ def test_the_time_budget_is_kept():
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     arguments = command("fit", *write_tables(tmp_path, *tables(6000)), "--time", 600, "--out", tmp_path / "out")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(arguments, start_new_session=True, **pipes) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A suite in the background inherits "ignore".
+    with subprocess.Popen(arguments, start_new_session=True, preexec_fn=listen, **pipes) as process:
         next(line for line in process.stderr if line.startswith("Searching"))
         time.sleep(2)
         os.killpg(process.pid, signal.SIGINT)  # As a terminal does, to the workers too.
