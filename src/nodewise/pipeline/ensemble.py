@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from collections.abc import Sequence
@@ -19,12 +18,12 @@ from nodewise.graph import Graph
 from nodewise.pipeline import calibration
 from nodewise.pipeline.kinds import make_member
 from nodewise.pipeline.lanes import Fitted, Lanes, Order
-from nodewise.pipeline.predictor import Job, Predictor, under
+from nodewise.pipeline.predictor import Job, Predictor, under, warn_of_untuned_correction
 from nodewise.recipes import Member, Recipe
+from nodewise.recipes.settings import SEEDS
 from nodewise.training import History
 
 _CLEAR_GAIN = 2.0  # Standard errors. Tuning tries some thirty settings, so a smaller gain is likely chance.
-_SEEDS = 2**31
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class EnsemblePredictor(Predictor):
         """The ensemble's seed is added to the member's. Its metric, and its precision if it sets one, rule."""
         own, common = member.recipe.training, self.recipe.training
         training = {
-            "seed": (common.seed + own.seed) % _SEEDS,
+            "seed": (common.seed + own.seed) % SEEDS,
             "metric": metrics.resolve_metric(common.metric, task.train.values),
             "precision": own.precision if common.precision == "auto" else common.precision,
             "seconds": min(filter(None, (seconds, own.seconds)), default=0),
@@ -89,7 +88,7 @@ class EnsemblePredictor(Predictor):
         if len(task.valid) and (settings.tune or smooths):
             self._choose(task)
         elif smooths and not choices:
-            logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")
+            warn_of_untuned_correction()
 
     def _choose(self, task: Task) -> None:
         labels, rows = task.valid.values, task.valid.nodes

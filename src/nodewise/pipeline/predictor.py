@@ -121,7 +121,7 @@ class TrainedPredictor(Predictor):
             metric = self.tuning_metric(task)
             self.choices = asdict(propagation.tune_correct_and_smooth(task.graph, base, task.train, task.valid, metric))
         elif enabled and not self.choices:
-            logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")
+            warn_of_untuned_correction()
 
     def probabilities(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
         if not self.choices:
@@ -158,3 +158,7 @@ class PropagationPredictor(Predictor):
 def under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The arrays whose names start with the prefix, without it."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def warn_of_untuned_correction() -> None:
+    logging.getLogger("nodewise").warning("Correct & Smooth is off: there are no validation labels to tune it.")

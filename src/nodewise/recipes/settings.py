@@ -11,6 +11,8 @@ Kind = Literal[
     "mlp", "gcn", "sage", "gat", "cs-gnn", "appnp", "custom", "trees", "label-propagation", "ensemble", "auto"
 ]
 
+SEEDS = 2**31
+
 _ATTENTIVE = ("gat", "cs-gnn")
 _CONVOLUTIONS = ("gcn", "sage", *_ATTENTIVE)
 _SKELETON = ("mlp", "appnp", *_CONVOLUTIONS)
@@ -162,7 +164,7 @@ class TrainingSettings:
     select: Literal["metric", "loss", "last"] = setting("metric", only=_TRAINED)
     metric: Metric = "auto"
     precision: Precision = setting("auto", only=(*_NEURAL, *_ENSEMBLE, *_AUTO))
-    seed: int = setting(0, below=2**31)
+    seed: int = setting(0, below=SEEDS)
 
 
 # A setting on the left has an effect only if the one on the right has none of these values.

@@ -12,6 +12,7 @@ import numpy as np
 from nodewise.errors import InputError
 from nodewise.pipeline.lanes import Fitted, Order
 from nodewise.recipes import Recipe
+from nodewise.recipes.settings import SEEDS
 from nodewise.search import pruning
 from nodewise.search.clock import Clock
 from nodewise.search.field import Field
@@ -22,7 +23,6 @@ from nodewise.search.tuning import Tuner
 
 _PATIENCE = 12  # Candidates.
 _EXPLORATION = 0.05
-_SEEDS = 2**31
 
 
 class Planner:
@@ -79,7 +79,7 @@ class Planner:
 
     def _for_this_search(self, recipe: Recipe) -> Recipe:
         own = self.recipe.training
-        training = {"metric": own.metric, "precision": own.precision, "seed": (own.seed + len(self._families)) % _SEEDS}
+        training = {"metric": own.metric, "precision": own.precision, "seed": (own.seed + len(self._families)) % SEEDS}
         return recipe.set_usable({"training": training}).for_epochs(self.recipe.search.epochs)
 
     def _bar(self) -> float:
@@ -102,7 +102,7 @@ class Planner:
 
     def _tuner(self, family: str) -> Tuner:
         if family not in self._tuners:
-            seed = int(self._generator.integers(_SEEDS))
+            seed = int(self._generator.integers(SEEDS))
             self._tuners[family] = Tuner(self.bases[family], self.profile.wordlike, seed)
         return self._tuners[family]
 

@@ -15,6 +15,7 @@ from nodewise.pipeline.ensemble import EnsemblePredictor
 from nodewise.pipeline.lanes import Fitted, Lanes, Order
 from nodewise.pipeline.memory import limit
 from nodewise.recipes import Member, Recipe
+from nodewise.recipes.settings import SEEDS
 from nodewise.search.clock import Budget, Clock
 from nodewise.search.field import Candidate, Field
 from nodewise.search.leaderboard import Entry, Leaderboard, best_first
@@ -152,7 +153,7 @@ class _Search:
     def _pinned(self, candidate: Candidate) -> Recipe:
         """The recipe that trains this very model, with nothing left to choose. Its seed counts from the ensemble's."""
         predictor = candidate.fitted.predictor
-        seed = (candidate.recipe.training.seed - self.recipe.training.seed) % 2**31
+        seed = (candidate.recipe.training.seed - self.recipe.training.seed) % SEEDS
         training = {"epochs": predictor.history.best_epoch, "select": "last", "seed": seed}
         recipe = candidate.recipe.set_usable({"training": training | {"metric": "auto", "precision": "auto"}})
         return recipe if recipe.trains else recipe.set({"propagation": predictor.choices})
