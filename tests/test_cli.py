@@ -64,7 +64,7 @@ def test_the_written_recipe_trains_the_same_model(cli, data, tmp_path):
 
 def test_evaluate_prints_one_json_object(data):
     result = json.loads(run_in_new_process("evaluate", *data, "--runs", 2, "--epochs", 2, "--json").stdout)
-    keys = "metric test_mean test_std valid_mean runs parameters recipe device precision versions data_hash"
+    keys = "metric test_mean test_std valid_mean runs parameters recipe device backend precision versions data_hash"
     assert result.keys() == set(keys.split())
     assert result["runs"][1].keys() >= {"seed", "split", "valid", "test", "seconds"}
     assert result["test_mean"] == pytest.approx(sum(run["test"] for run in result["runs"]) / 2)
@@ -93,7 +93,7 @@ def test_recipes_lists_and_prints(cli):
         (["--set", "model.depth=3"], "no setting 'model.depth'"),
         (["--set", "loge"], "KEY=VALUE"),
         (["--metric", "f2"], "one of auto, accuracy"),
-        (["--device", "cuda"], "--device cpu"),
+        (["--device", "cuda:99"], "--device cpu"),
         (["--epochs", 0], "at least 1"),
         (["--threads", 0], "at least 1"),
         (["--label", "kin"], "kind"),

@@ -19,6 +19,7 @@ from nodewise.evaluation import runs as protocol
 from nodewise.evaluation.breakdown import break_down
 from nodewise.evaluation.trainer import Progress, Trainer
 from nodewise.io.downloads import cache_folder
+from nodewise.kernels import devices
 from nodewise.model import Model
 from nodewise.pipeline import resources
 from nodewise.pipeline.interruption import deferred_interrupt
@@ -55,9 +56,10 @@ def fit(data: Dataset, recipe: RecipeSource = None, *, split: SplitShares = None
             at the end, unless `keep_checkpoints`. With `distributed=True`, the processes that torchrun started
             share the fit, and each gets the model.
     """
-    with _session(data, recipe, **options) as (trainer, _), keeping_best(trainer.recipe):
+    with _session(data, recipe, **options) as trainer, keeping_best(trainer.recipe):
         outcome = holdout.fit(trainer, splits.parse_shares(split))
-        return Model(outcome.predictor, outcome.known, outcome.score, break_down(data, outcome), outcome.leaderboard)
+        results = outcome.score, break_down(data, outcome), outcome.leaderboard
+        return Model(outcome.predictor, outcome.known, *results, str(devices.current()))
 
 
 def keeping_best(recipe: Recipe) -> AbstractContextManager[object]:
@@ -72,8 +74,8 @@ def evaluate(
 
     Run i uses the seed plus i, and the data's split i or a fresh random one. The other arguments are those of `fit`.
     """
-    with _session(data, recipe, **options) as (trainer, device):
-        return protocol.evaluate(trainer, _run_count(data, runs), splits.parse_shares(split), device)
+    with _session(data, recipe, **options) as trainer:
+        return protocol.evaluate(trainer, _run_count(data, runs), splits.parse_shares(split))
 
 
 def ablate(
@@ -90,10 +92,10 @@ def ablate(
     With `vary`, as in `{"loss.kind": ["logistic", "savage"]}`, it tries those values instead, one at a time.
     If it is stopped, the same call resumes. The other arguments are those of `evaluate`.
     """
-    with _session(data, recipe or (None if options.get("module") else ABLATED_RECIPE), **options) as (trainer, device):
+    with _session(data, recipe or (None if options.get("module") else ABLATED_RECIPE), **options) as trainer:
         count, shares = _run_count(data, runs), splits.parse_shares(split)
         lists = {key: [each] if np.isscalar(each) else each for key, each in (vary or {}).items()}
-        result = ablation.ablate(trainer, lists, count, shares, device, cache_folder() / "ablations")
+        result = ablation.ablate(trainer, lists, count, shares, cache_folder() / "ablations")
     return AblationResult(**vars(result))
 
 
@@ -121,8 +123,8 @@ def _session(
     overhead: float = 0,
     distributed: bool = False,
     **options: Any,
-) -> Iterator[tuple[Trainer, str]]:
-    """A trainer and its device, with the threads set."""
+) -> Iterator[Trainer]:
+    """A trainer, with the device and the threads set."""
     check_dataset(data)
     if isinstance(recipe, nn.Module):
         recipe, module = None, recipe
@@ -134,7 +136,10 @@ def _session(
         raise InputError(f"--memory must be above 0 GiB, not {memory}.")
     folder = None if checkpoints is None else Path(checkpoints)
     trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0, overhead)
-    with ranks.joined() if distributed else nullcontext(ranks.current()) as team:
+    if trainer.recipe.model.kind == "trees" and resources.resolve_device(str(device)) != devices.CPU:
+        logging.getLogger("nodewise").warning("Trees are grown on the CPU, whatever the device.")
+        device = "cpu"
+    with resources.using_device(device), ranks.joined() if distributed else nullcontext(ranks.current()) as team:
         if team.size > 1 and not trainer.recipe.uses("training.optimizer"):
             raise InputError(
                 f"Several processes can share a network's training, and {trainer.recipe.name} is not one network. "
@@ -143,7 +148,7 @@ def _session(
         if team.size > 1:
             team.check_same(fingerprint(version("nodewise"), data.fingerprint, trainer.recipe.to_toml()))
         with resources.using_threads(resources.threads_of_rank() if threads is None else threads):
-            yield trainer, resources.resolve_device(device)
+            yield trainer
     for path in trainer.used_checkpoints if team.leads and not keep_checkpoints else ():
         path.unlink(missing_ok=True)
 

@@ -14,6 +14,7 @@ from nodewise.evaluation.runs import split_of_run
 from nodewise.evaluation.sweep import Sweep, run_sweep
 from nodewise.evaluation.trainer import Progress
 from nodewise.evaluation.trial import Trial, Verdict, run_trial
+from nodewise.pipeline.resources import using_device
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -57,6 +58,7 @@ def diagnose(
     sweep: bool = False,
     split: str | Sequence[float] | None = None,
     seed: int = 0,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Findings:
     """Measure how much the neighbours add, and how much of that misleads.
@@ -71,9 +73,10 @@ def diagnose(
     own = splits.random_split(data, shares, seed) if shares else next(iter(data.splits), None)
     nodes = own.train if own and labels == "train" else data.labelled
     features = data.features if data.has_features else None
-    return Findings(
-        **vars(diagnostics.describe(data.graph, features, data.labels_of(nodes), data.classes)),
-        labels_read=labels if own else "all",
-        trial=run_trial(data, nodes, seed, progress) if trial else None,
-        sweep=run_sweep(data, split_of_run(data, shares, 0, seed)[1], seed, progress) if sweep else None,
-    )
+    with using_device(device):
+        return Findings(
+            **vars(diagnostics.describe(data.graph, features, data.labels_of(nodes), data.classes)),
+            labels_read=labels if own else "all",
+            trial=run_trial(data, nodes, seed, progress) if trial else None,
+            sweep=run_sweep(data, split_of_run(data, shares, 0, seed)[1], seed, progress) if sweep else None,
+        )

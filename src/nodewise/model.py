@@ -18,7 +18,7 @@ from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation.breakdown import Breakdown
 from nodewise.evaluation.holdout import Score
-from nodewise.pipeline import changes, destinations, export, output, store
+from nodewise.pipeline import changes, destinations, export, output, resources, store
 from nodewise.pipeline.predictor import Predictor
 from nodewise.pipeline.table import FIRST_COLUMNS, prediction_tables
 from nodewise.recipes import Recipe
@@ -40,6 +40,8 @@ class Model:
     """The held-out results by class and by neighbours; None without a score."""
     leaderboard: Leaderboard | None = None
     """What `auto` tried; None for any other recipe."""
+    device: str = "cpu"
+    """Where it predicts. It is not saved."""
 
     def __repr__(self) -> str:
         return f"<Model: {self.recipe.name} on {self.data.graph.num_nodes:,} nodes. {self.score or 'Unscored.'}>"
@@ -70,6 +72,10 @@ class Model:
     @property
     def classes(self) -> tuple[Any, ...]:
         return self.data.classes
+
+    def to(self, device: str) -> Model:
+        """The same model, predicting on "cpu" or "cuda"."""
+        return replace(self, device=str(resources.resolve_device(str(device))))
 
     def predict(self, nodes: Any = None, edges: Any = None, features: Any = None) -> pd.DataFrame:
         """A row for each node of `nodes` or, without them, of the whole graph.
@@ -108,7 +114,8 @@ class Model:
     def _probabilities(self, data: Dataset, nodes: np.ndarray) -> np.ndarray:
         if not len(nodes):
             return np.empty((0, len(data.classes)), np.float32)
-        return self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), nodes)
+        with resources.using_device(self.device):
+            return self.predictor.probabilities(data.graph, data.features, data.labels_of(data.labelled), nodes)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its recipe, predictions and report to a folder that is new, empty or an earlier result."""

@@ -78,17 +78,18 @@ class Ranks:
         if not self.least(self.leaders_bytes(identity.encode()) == identity.encode()):
             raise InputError("The processes of this job differ in their data, recipe or version. Give all the same.")
 
-    def pool_gradients(self, parameters: Sequence[Tensor], loss: float, nodes: int) -> float:
+    def pool_gradients(self, parameters: Sequence[Tensor], loss: Tensor | None, nodes: int) -> Tensor:
         """Turn each rank's gradient and loss, means over its own `nodes`, into the means over all ranks' nodes."""
+        loss = parameters[0].new_zeros(()) if loss is None else loss
         if self.size == 1:
             return loss
-        parts = [torch.zeros(each.numel()) if each.grad is None else each.grad.flatten() for each in parameters]
-        parts.append(torch.tensor([*(each.grad is not None for each in parameters), loss, 1], dtype=torch.float32))
+        parts = [loss.new_zeros(each.numel()) if each.grad is None else each.grad.flatten() for each in parameters]
+        parts += [loss.new_tensor([each.grad is not None for each in parameters]), loss[None], loss.new_ones(1)]
         totals = self._reduce(torch.cat(parts).mul_(nodes))
-        *gradients, figures = (totals / totals[-1]).split([len(part) for part in parts])
-        for parameter, gradient, used in zip(parameters, gradients, figures, strict=False):
+        *gradients, uses, mean, _ = (totals / totals[-1]).split([len(part) for part in parts])
+        for parameter, gradient, used in zip(parameters, gradients, uses.tolist(), strict=True):
             parameter.grad = gradient.view_as(parameter) if used else None
-        return figures[-2].item()
+        return mean[0]
 
 
 _ALONE = Ranks()

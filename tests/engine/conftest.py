@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 import torch
+from engine import back_ends
 from engine.references import random_graph
 
 from nodewise.nn import Network, Shape
@@ -26,6 +28,13 @@ def _seeded_on_one_thread():
     torch.manual_seed(0)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=["numba", "torch", "triton"])
+def back_end(request, monkeypatch):
+    back_ends.use(request.param, monkeypatch)
+    with np.errstate(all="ignore"):  # Triton's interpreter computes the masked lanes too.
+        yield
 
 
 @pytest.fixture(params=[True, False], ids=["projecting-first", "aggregating-first"])

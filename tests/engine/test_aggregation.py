@@ -3,11 +3,13 @@ from functools import partial
 import pytest
 import torch
 from engine import references as plain
+from engine.back_ends import each_back_end
 from engine.references import DTYPES, GRAPHS, WIDTHS, assert_matches
 
 from nodewise import ops
 from nodewise.graph import Graph
 
+pytestmark = each_back_end
 each_graph = pytest.mark.parametrize("graph", GRAPHS.values(), ids=GRAPHS)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 

@@ -1,11 +1,13 @@
 import pytest
 import torch
 from engine import references as plain
+from engine.back_ends import each_back_end
 from engine.references import GRAPHS, assert_close, assert_matches
 
 from nodewise import ops
 from nodewise.graph import Graph
 
+pytestmark = each_back_end
 TERMS = ("by_source", "by_destination", "by_edge")
 
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from engine import references as plain
+from engine.back_ends import each_back_end
 from engine.references import assert_close, assert_same_gradients, random_graph
 
 from nodewise import nn, ops
@@ -42,6 +43,7 @@ def check(name, layer, graph, **extras):
 @each_layer
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.usefixtures("either_order")
+@each_back_end
 def test_weights_direction_and_edge_features_follow_the_formulas(name, directed):
     graph = random_graph(directed=directed, weighted=name != "sage-max", edge_columns=2)
     check(name, make(name, directed=directed), graph)
@@ -77,6 +79,7 @@ def test_bfloat16_stays_close(name):
 
 @each_layer
 @pytest.mark.usefixtures("either_order")
+@each_back_end
 def test_a_graph_without_edges_trains(name):
     graph = Graph.from_edges([], [], 4, edge_features=torch.empty(0, 2).numpy())
     layer, x = make(name, edge_dropout=0.5), features(4)

@@ -1,11 +1,13 @@
 import pytest
 import torch
 from engine import references as plain
+from engine.back_ends import each_back_end, numba_only
 from engine.references import DTYPES, WIDTHS, assert_close, assert_matches
 
 from nodewise import ops
 from nodewise.nn import NormActivateDropout
 
+pytestmark = each_back_end
 each_norm = pytest.mark.parametrize("norm", [None, "batch", "stored", "layer"])
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
@@ -71,6 +73,7 @@ def test_a_transform_of_several_ranges(norm):
 
 @each_norm
 @each_dtype
+@numba_only
 def test_fused_products_at_odd_widths(norm, dtype):
     for width, outputs in zip([*WIDTHS[1:], 96, 97, 192], [*WIDTHS[::-1], 128, 129], strict=True):
         check_products(norm, 101, width, dtype, [outputs, 3], [101, 50])
@@ -78,11 +81,13 @@ def test_fused_products_at_odd_widths(norm, dtype):
 
 @each_norm
 @pytest.mark.parametrize("counts", [(1600, 385), (1, 1599), (384, 96), (0, 97)])
+@numba_only
 def test_fused_products_of_several_ranges_with_fewer_rows(norm, counts):
     check_products(norm, 1600, 200, torch.float32, [65, 9], counts)
 
 
 @pytest.mark.parametrize("level", [-1.0, 1.0], ids=["all-zero", "no-zero"])
+@numba_only
 def test_fused_products_at_the_extremes_of_density(level):
     assert_matches(
         lambda x, weight: ops.norm_activate_dropout(x).products([weight], [800])[0],
@@ -99,7 +104,7 @@ def test_nan_survives_the_activation_and_dropout(dtype, activation):
     x[::2, 3] = torch.nan
     activated = ops.norm_activate_dropout(x, activation=activation, rate=0.5)
     assert torch.equal(activated.tensor.isnan(), x.isnan())
-    if activation == "relu":
+    if activated.fuses:
         assert torch.equal(activated.products([torch.randn(9, 1)], [40])[0].isnan()[:, 0], x.isnan()[:, 3])
 
 

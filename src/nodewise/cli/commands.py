@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from nodewise.cli import terminal
-from nodewise.cli.options import DataOptions, RecipeOptions, parse_variations, with_shared_options
+from nodewise.cli.options import DataOptions, Device, RecipeOptions, parse_variations, with_shared_options
 from nodewise.errors import InputError
 from nodewise.recipes import ABLATED_RECIPE, DEFAULT_RECIPE, Recipe, recipe_names
 
@@ -46,6 +46,7 @@ def _program(
 @app.command()
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the files.")] = Path("nodewise-demo"),
+    device: Device = "auto",
 ) -> None:
     """Make a small pair of CSV files and fit them. It needs no network."""
     from nodewise import demo as example
@@ -53,7 +54,7 @@ def demo(
     customers, payments = example.write(out)
     terminal.say(f"Generated {customers} and {payments}.")
     data = DataOptions(str(customers), edges=str(payments), label=example.LABEL)
-    _fit(data, RecipeOptions(time=_DEMO_SECONDS), out / "result")
+    _fit(data, RecipeOptions(time=_DEMO_SECONDS, device=device), out / "result")
     program = (
         sys.argv[0] if Path(sys.argv[0]).name == "nodewise" and not Path(sys.argv[0]).is_absolute() else "nodewise"
     )
@@ -125,6 +126,7 @@ def predict(
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="New edges.")] = None,
     features: Annotated[str | None, typer.Option(metavar="FILE", help="The new nodes' features file.")] = None,
     changes: Annotated[Path | None, typer.Option(metavar="FILE", help="List the predictions that change.")] = None,
+    device: Device = "auto",
 ) -> None:
     """Predict with a saved model, for its own nodes or for new ones."""
     import pandas as pd
@@ -138,7 +140,7 @@ def predict(
         raise InputError("--changes and --out name the same file. Give them one each.")
     if changes:
         destinations.check_table(changes, _CHANGE_COLUMNS, [nodes, edges, features])
-    loaded = Model.load(model)
+    loaded = Model.load(model).to(device)
     if not any((nodes, edges, features, changes)):
         loaded.write_predictions(out)
         typer.echo(f"Wrote {loaded.data.graph.num_nodes:,} predictions to {out}.")
@@ -197,6 +199,7 @@ def diagnose(
     trial: Annotated[bool, typer.Option("--trial", help="Train with and without the graph, and compare.")] = False,
     sweep: Annotated[bool, typer.Option("--sweep", help="Alter the graph's smoothness, and retrain.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="The seed of --split, --trial and --sweep.")] = 0,
+    device: Device = "auto",
     out: Report = None,
     as_json: Json = False,
 ) -> None:
@@ -207,7 +210,14 @@ def diagnose(
     dataset = data.load()
     with terminal.progress_bar() as progress:
         result = findings.diagnose(
-            dataset, labels=labels, trial=trial, sweep=sweep, split=data.shares, seed=seed, progress=progress
+            dataset,
+            labels=labels,
+            trial=trial,
+            sweep=sweep,
+            split=data.shares,
+            seed=seed,
+            device=device,
+            progress=progress,
         )
     _present(result, as_json, out)
 

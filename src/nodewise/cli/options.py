@@ -22,6 +22,8 @@ _RECIPE_HELP = (
     f"A name from `nodewise recipes`, or a TOML file. By default {DEFAULT_RECIPE}; to ablate, {ABLATED_RECIPE}."
 )
 
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where networks run. auto is the CPU.")]
+
 
 def _data(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Data", show_default=False)
@@ -82,7 +84,7 @@ class RecipeOptions:
     ] = None
     metric: Annotated[str | None, _recipe("accuracy, macro_f1, micro_f1, roc_auc or average_precision.", "NAME")] = None
     seed: Annotated[int | None, _recipe("The random seed; the recipe's own (0) by default.", "N")] = None
-    device: Annotated[str, _recipe("Where to train.", "auto|cpu")] = "auto"
+    device: Device = "auto"
     precision: Annotated[str | None, _recipe("auto, float32 or bfloat16.", "NAME")] = None
     threads: Annotated[int | None, _recipe("The most threads to use; every core by default.", "N")] = None
     memory: Annotated[float | None, _recipe("Plan the training to fit in this much memory.", "GIB")] = None
@@ -92,9 +94,11 @@ class RecipeOptions:
             os.environ["OMP_NUM_THREADS"] = str(self.threads)
 
     def arguments(self, default: str = DEFAULT_RECIPE) -> dict[str, Any]:
-        """The keyword arguments of `fit` and `evaluate`. A bad recipe is refused here, before any data is read."""
+        """The keyword arguments of `fit` and `evaluate`. A bad one is refused here, before any data is read."""
         from nodewise.api import configure
+        from nodewise.pipeline.resources import resolve_device
 
+        resolve_device(self.device)
         pairs = (_pair(each, "--set", "KEY=VALUE", str.partition) for each in self.set or ())
         options = {name: getattr(self, name) for name in ("epochs", "time", "metric", "seed", "precision")}
         recipe = configure(self.recipe or default, settings={key: _value(text) for key, text in pairs}, **options)

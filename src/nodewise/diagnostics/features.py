@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from nodewise import ops
 from nodewise.dataset import Matrix
-from nodewise.diagnostics.structure import unweighted
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.kernels.aggregation import weighted_sum
 from nodewise.kernels.memory import empty
 
 _BLOCK = 2**21  # About how many numbers are worked on at once.
@@ -101,7 +100,7 @@ def _dense_blocks(graph: Graph, features: np.ndarray) -> Iterator[_Block]:
         for rows in _runs(*scaled.shape):
             scaled.numpy()[rows] = (features[rows, columns] - low[columns]) / span[columns]
         for rows, block in graph.row_blocks():
-            sums = weighted_sum(block.indptr, block.indices, unweighted(block).data[:, None], scaled).numpy()
+            sums = ops.aggregate(block, scaled, scaled.new_ones(block.num_entries, 1)).numpy()
             degrees, shift = np.diff(block.indptr).astype(np.float64), np.zeros(sums.shape[1])
             for run in _runs(*sums.shape):
                 means = sums[run] / degrees[run, None].clip(1)

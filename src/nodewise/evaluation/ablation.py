@@ -106,7 +106,7 @@ class Ablation:
 
 
 def ablate(
-    trainer: Trainer, vary: Mapping[str, Sequence[Any]], count: int, shares: Shares | None, device: str, folder: Path
+    trainer: Trainer, vary: Mapping[str, Sequence[Any]], count: int, shares: Shares | None, folder: Path
 ) -> Ablation:
     """Finished runs wait in `folder` until the whole ablation is done, so a stopped one resumes."""
     if unpaired := [key for key in vary if key in _UNPAIRED]:
@@ -117,7 +117,7 @@ def ablate(
     recipes = [trainer.recipe.set({key: value}) for key, value in changes]
     journal = _Journal(trainer, shares, folder)
     protocol.check(trainer, count, shares)
-    base = protocol.summarize(trainer, journal.runs(trainer.recipe, "As it is", count), device)
+    base = protocol.summarize(trainer, journal.runs(trainer.recipe, "As it is", count))
     _, first = protocol.split_of_run(trainer.data, shares, 0, trainer.recipe.training.seed)
     resplit = len({run.split for run in base.runs}) > 1
     overlap, variants = resplit * len(first.test) / len(first.train), []
@@ -127,7 +127,7 @@ def ablate(
             over_runs([getattr(run, part) for run in runs], [getattr(run, part) for run in base.runs], overlap)
             for part in ("test", "valid")
         )
-        evaluation = protocol.summarize(replace(trainer, recipe=recipe), runs, device)
+        evaluation = protocol.summarize(replace(trainer, recipe=recipe), runs)
         variants.append(Variant(key, recipe.get(key), evaluation, test, valid))
     journal.clear()
     return Ablation(base, tuple(variants), resplit)

@@ -14,6 +14,7 @@ from nodewise.dataset import Dataset, Split
 from nodewise.errors import InputError
 from nodewise.evaluation import splits
 from nodewise.evaluation.trainer import Trainer
+from nodewise.kernels import backends, devices
 from nodewise.recipes import Recipe
 from nodewise.search import Leaderboard, leaderboard_of
 
@@ -48,6 +49,8 @@ class Evaluation:
     parameters: int
     recipe: Recipe
     device: str
+    backend: str
+    """Whose kernels ran: "numba", "torch" or "triton"."""
     precision: str
     versions: dict[str, str]
     data_hash: str
@@ -77,10 +80,10 @@ class Evaluation:
         )
 
 
-def evaluate(trainer: Trainer, count: int, shares: splits.Shares | None, device: str) -> Evaluation:
+def evaluate(trainer: Trainer, count: int, shares: splits.Shares | None) -> Evaluation:
     check(trainer, count, shares)
     runs = [run(trainer, shares, index, f"Run {index + 1} of {count}") for index in range(count)]
-    return summarize(trainer, runs, device)
+    return summarize(trainer, runs)
 
 
 def check(trainer: Trainer, count: int, shares: splits.Shares | None) -> None:
@@ -118,11 +121,10 @@ def run(trainer: Trainer, shares: splits.Shares | None, index: int, title: str) 
     return Run(seed, number, valid, test, seconds, *model, error, predictor.plan, leaderboard)
 
 
-def summarize(trainer: Trainer, runs: list[Run], device: str) -> Evaluation:
-    first, data_hash = runs[0], trainer.data.fingerprint
-    return Evaluation(
-        trainer.metric, tuple(runs), first.parameters, trainer.recipe, device, first.precision, versions(), data_hash
-    )
+def summarize(trainer: Trainer, runs: list[Run]) -> Evaluation:
+    first, device = runs[0], devices.current()
+    how = device.type, backends.of(device).name, first.precision, versions()
+    return Evaluation(trainer.metric, tuple(runs), first.parameters, trainer.recipe, *how, trainer.data.fingerprint)
 
 
 def versions() -> dict[str, str]:

@@ -53,7 +53,8 @@ class Trainer:
     @property
     def identity(self) -> str:
         """A hash of what a fit depends on beside its recipe and split."""
-        weights = [] if self.module is None else [each.float().numpy() for each in self.module.state_dict().values()]
+        tensors = [] if self.module is None else self.module.state_dict().values()
+        weights = [each.float().cpu().numpy() for each in tensors]
         return fingerprint(version("nodewise"), self.data.fingerprint, repr(self.module), *weights)
 
     def announce(self, unit: str = "") -> None:

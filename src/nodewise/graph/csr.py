@@ -70,6 +70,7 @@ class Graph:
         self.num_sources = num_sources
         self._normalized: dict[str, Graph] = {}
         self._blocks: dict[tuple[int, int], Graph] = {}
+        self.on_devices: dict[Any, Any] = {}
 
     def _derive(
         self, indptr: np.ndarray, indices: np.ndarray, weights: Any, num_sources: int, features: Any = None

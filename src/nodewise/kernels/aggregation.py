@@ -1,11 +1,7 @@
-"""Sums and maxima over each row's sources, and dot products along edges.
-
-Rows of `x` hold the heads side by side. Per-edge arrays have the shape (edges, heads).
-"""
+"""Sums and maxima over each row's sources, and dot products along edges."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,29 +9,20 @@ from nodewise.kernels import threads
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import empty, reading, writing
+from nodewise.kernels.rows import Rows
 from nodewise.kernels.scalars import ONE, ZERO, get, put
 
 _AHEAD = 16  # Source rows are scattered in memory, so each is fetched this many edges before its use.
 
 
 def weighted_sum(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    weights: Tensor | np.ndarray,
-    x: Tensor,
-    base: Tensor | None = None,
-    out: Tensor | None = None,
-    shared: bool = False,
+    rows: Rows, weights: Tensor, x: Tensor, base: Tensor | None = None, out: Tensor | None = None, shared: bool = False
 ) -> Tensor:
-    """out[i, h] = base[i, h] + Σ weights[e, h] · x[source of e, h] over the edges e of row i. `out` may be `base`.
-
-    If `shared`, every head reads the whole row of x.
-    """
     width = x.shape[1] * (weights.shape[1] if shared else 1)
-    out = empty(len(indptr) - 1, width, dtype=x.dtype) if out is None else out
+    out = empty(rows.count, width, dtype=x.dtype) if out is None else out
     source = reading(x)
-    arguments = indptr, indices, reading(weights), source, source[:0] if base is None else reading(base), writing(out)
-    threads.run(_sum_rows, threads.edge_ranges(indptr, width), *arguments)
+    arguments = reading(weights), source, source[:0] if base is None else reading(base), writing(out)
+    threads.run(_sum_rows, threads.edge_ranges(rows.indptr, width), rows.indptr, rows.indices, *arguments)
     return out
 
 
@@ -86,11 +73,10 @@ def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x:
                     column += _sum_tile(v.zeros(8), None, job, row, head, column, shift, end - column)
 
 
-def edge_dots(indptr: np.ndarray, indices: np.ndarray, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:
-    """out[e, h] = by_row[row of e, h] · by_source[source of e, h], in float32. Heads may share `by_source`."""
-    out = empty(len(indices), heads)
-    bounds = threads.edge_ranges(indptr, by_row.shape[1])
-    threads.run(_dot_rows, bounds, indptr, indices, reading(by_row), reading(by_source), writing(out))
+def edge_dots(rows: Rows, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:
+    out = empty(rows.entries, heads)
+    bounds = threads.edge_ranges(rows.indptr, by_row.shape[1])
+    threads.run(_dot_rows, bounds, rows.indptr, rows.indices, reading(by_row), reading(by_source), writing(out))
     return out
 
 
@@ -146,12 +132,11 @@ def _dot_rows_singly(first: int, last: int, job: Any) -> None:
                 put(out, edge * heads + head, dot)
 
 
-def maximum(indptr: np.ndarray, indices: np.ndarray, present: Tensor | np.ndarray, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's maximum over the sources whose `present` is not 0, and that source; 0 and −1 if there is none."""
-    rows, width = len(indptr) - 1, x.shape[1]
-    out, winners = empty(rows, width, dtype=x.dtype), empty(rows, width, dtype=torch.int32)
-    arguments = indptr, indices, reading(present), reading(x), writing(out), writing(winners)
-    threads.run(_max_rows, threads.edge_ranges(indptr, 2 * width), *arguments)
+def maximum(rows: Rows, present: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    width = x.shape[1]
+    out, winners = empty(rows.count, width, dtype=x.dtype), empty(rows.count, width, dtype=torch.int32)
+    arguments = rows.indptr, rows.indices, reading(present), reading(x), writing(out), writing(winners)
+    threads.run(_max_rows, threads.edge_ranges(rows.indptr, 2 * width), *arguments)
     return out, winners
 
 
@@ -176,7 +161,6 @@ def _max_rows(first: int, last: int, indptr: Any, indices: Any, present: Any, x:
 
 
 def route_to_winners(gradient: Tensor, winners: Tensor, num_sources: int) -> Tensor:
-    """The backward pass of `maximum`."""
     rows, width = gradient.shape
     out = empty(num_sources, width).zero_()
     threads.run(

@@ -13,6 +13,7 @@ from numba.core import event
 # Kernels allocate nothing, so they need no reference counts (`_nrt`), which are slow in inner loops.
 # The fast-math flags allow vectorised sums and leave out those that would hide a NaN.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
+_SHARED_FILES = "compiler", "interface", "scalars", "vectors"
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +33,7 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _source_digest() -> str:
-    shared = (Path(__file__).with_name(name).read_bytes() for name in ("compiler.py", "vectors.py", "scalars.py"))
+    shared = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in _SHARED_FILES)
     return hashlib.sha256(b"".join(shared)).hexdigest()[:8]
 
 

@@ -17,14 +17,14 @@ def has_bfloat16() -> bool:
     return bool(features.get("avx512bf16") or features.get("amx-bf16"))
 
 
-def is_native(dtype: torch.dtype) -> bool:
+def _is_native(x: Tensor) -> bool:
     """Without the hardware, PyTorch's bfloat16 product is 10 to 100 times slower than widening blocks to float32."""
-    return dtype == torch.float32 or has_bfloat16()
+    return x.dtype == torch.float32 or not x.is_cpu or has_bfloat16()
 
 
 def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:
     """out = x·weight, or out += x·weight. The weight is float32."""
-    if is_native(x.dtype):
+    if _is_native(x):
         out.addmm_(x, weight.to(x.dtype), beta=int(add))
         return
     for part, target in zip(x.split(_ROWS_AT_ONCE), out.split(_ROWS_AT_ONCE), strict=True):
@@ -39,7 +39,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
         even = len(x) - len(x) % _SLABS
         left, right = (matrix[:even].unflatten(0, (_SLABS, -1)) for matrix in (x, gradient))
         return torch.bmm(left.mT, right).sum(0).addmm_(x[even:].T, gradient[even:])
-    if is_native(x.dtype):
+    if _is_native(x):
         return (x.T @ gradient).float()
     total = torch.zeros(x.shape[1], gradient.shape[1])
     for part, change in zip(x.split(_ROWS_AT_ONCE), gradient.split(_ROWS_AT_ONCE), strict=True):

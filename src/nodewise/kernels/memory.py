@@ -10,17 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nodewise.kernels.devices import CPU
+
 _CACHE_LINE = 64
 _HUGE = 4 * 2**20
 
 _spares: ContextVar[dict[int, np.ndarray] | None] = ContextVar("spares", default=None)
 
 
-def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+def empty(*shape: int, dtype: torch.dtype = torch.float32, device: torch.device = CPU) -> Tensor:
     """An uninitialised tensor. NumPy asks for huge pages and PyTorch doesn't, which makes a first write 7× faster."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _HUGE:
-        return torch.empty(shape, dtype=dtype)
+    if size < _HUGE or device != CPU:
+        return torch.empty(shape, dtype=dtype, device=device)
     spares = _spares.get()
     buffer = _take(spares or {}, size + _CACHE_LINE)
     start = -buffer.ctypes.data % _CACHE_LINE
@@ -30,6 +32,11 @@ def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     storage = torch.from_numpy(aligned).untyped_storage()
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return torch.empty(0, dtype=dtype).set_(storage, 0, shape, strides)  # Autograd forbids writing to a view.
+
+
+def empty_like(like: Tensor, *shape: int) -> Tensor:
+    """Of this shape, with the other's type and device."""
+    return empty(*shape, dtype=like.dtype, device=like.device)
 
 
 def _take(spares: dict[int, np.ndarray], size: int) -> np.ndarray:

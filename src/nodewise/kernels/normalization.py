@@ -1,61 +1,57 @@
-"""Norm, activation and dropout in one pass: dropout(activate(x̂ · scale + shift)).
-
-x̂ is x, or each row of x standardised (layer norm). Batch norm folds its statistics into the scale and shift.
-The backward pass recomputes the activation and the dropout mask, so it needs the input alone.
-"""
+"""Norm, activation and dropout in one pass. The backward pass recomputes them, so it needs the input alone."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nodewise.kernels import threads
 from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.interface import EPSILON, Transform
 from nodewise.kernels.memory import empty, reading, writing
 from nodewise.kernels.scalars import ONE, ZERO, activate, activation_slope, draw, get, put, survives
 
-EPSILON = 1e-5
 _WORK_PER_ELEMENT = 4
 _ROWS_PER_SUM = 512  # Sums run in float32 over this many rows, and in float64 beyond.
 
 
-class Transform(NamedTuple):
-    """x̂ is `x - centre`, with each row then standardised if `by_row`. The arrays hold one float32 for each column."""
+def settings(how: Transform, width: int) -> tuple[Any, ...]:
+    """The transform as the kernels' arguments. What it leaves out is filled in, so that one kernel serves all."""
+    given = (how.centre, 0), (how.scale, 1), (how.shift, 0)
+    columns = (_filled(width, absent) if each is None else reading(each) for each, absent in given)
+    slope = None if how.slope is None else np.float32(how.slope)
+    return *columns, how.by_row, slope, np.float32(how.dropout), 0 if how.seed is None else int(how.seed)
 
-    centre: np.ndarray
-    scale: np.ndarray
-    shift: np.ndarray
-    by_row: bool
-    slope: np.float32 | None
-    dropout: np.float32
-    seed: int
+
+@lru_cache(16)
+def _filled(width: int, value: int) -> np.ndarray:
+    return reading(np.full(width, value, np.float32))
 
 
 def _ranges(x: Tensor) -> list[int]:
     return threads.even_ranges(len(x), _WORK_PER_ELEMENT * x.shape[1])
 
 
-def _column_sums(add_sums: Callable[[int, int, np.ndarray], None], x: Tensor) -> np.ndarray:
+def _column_sums(add_sums: Callable[[int, int, np.ndarray], None], x: Tensor) -> Tensor:
     """Call `add_sums(first, last, sums)` on runs of rows, and return the totals of its two figures for each column."""
 
-    def over_range(first: int, last: int) -> np.ndarray:
+    def over_range(first: int, last: int) -> list[np.ndarray]:
         total = np.zeros((2, x.shape[1]))
         for start in range(first, last, _ROWS_PER_SUM):
             sums = np.zeros(total.shape, np.float32)
             add_sums(start, min(start + _ROWS_PER_SUM, last), sums)
             total += sums
-        return total
+        return [total]
 
-    return np.sum(threads.run(over_range, _ranges(x)), axis=0)
+    return torch.from_numpy(threads.add_up(over_range, _ranges(x))[0].astype(np.float32))
 
 
-def column_moments(x: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and biased variance."""
-    origin = reading(x[:: max(1, len(x) // 16)].float().mean(0))  # Near the mean, so that the squares don't cancel.
-    source = reading(x)
-    mean, square = _column_sums(lambda first, last, sums: _add_moments(source[first:last], origin, *sums), x) / len(x)
-    return (origin + mean).astype(np.float32), np.maximum(square - mean**2, 0).astype(np.float32)
+def moment_sums(x: Tensor, origin: Tensor) -> Tensor:
+    source, start = reading(x), reading(origin)
+    return _column_sums(lambda first, last, sums: _add_moments(source[first:last], start, *sums), x)
 
 
 @kernel
@@ -70,8 +66,8 @@ def _add_moments(x: Any, origin: Any, sums: Any, squares: Any) -> None:
 
 def transform(x: Tensor, how: Transform) -> Tensor:
     out = empty(*x.shape, dtype=x.dtype)
-    source, target = reading(x), writing(out)
-    threads.run(lambda first, last: transform_rows(first, source[first:last], *how, target[first:last]), _ranges(x))
+    source, target, given = reading(x), writing(out), settings(how, x.shape[1])
+    threads.run(lambda first, last: transform_rows(first, source[first:last], *given, target[first:last]), _ranges(x))
     return out
 
 
@@ -104,13 +100,12 @@ def transform_rows(
             put(out, row * width + column, value * (kept if survives(key, column, dropout) else ZERO))
 
 
-def transform_backward(x: Tensor, how: Transform, gradient: Tensor) -> tuple[Tensor, np.ndarray]:
-    """The gradient of x, and those of the shift and the scale as two rows. The centre counts as a constant."""
+def transform_backward(x: Tensor, how: Transform, gradient: Tensor) -> tuple[Tensor, Tensor]:
     out = empty(*x.shape, dtype=x.dtype)
-    source, change, target = reading(x), reading(gradient), writing(out)
+    source, change, target, given = reading(x), reading(gradient), writing(out), settings(how, x.shape[1])
 
     def add_sums(first: int, last: int, sums: np.ndarray) -> None:
-        backward_rows(first, source[first:last], *how, change[first:last], target[first:last], *sums)
+        backward_rows(first, source[first:last], *given, change[first:last], target[first:last], *sums)
 
     return out, _column_sums(add_sums, x)
 
@@ -140,10 +135,8 @@ def backward_rows(
                 put(out, slot, (get(out, slot) - total - (get(x, slot) - mean) * inverse * along) * inverse)
 
 
-def subtract_line(out: Tensor, x: Tensor, centre: np.ndarray, slope: np.ndarray, level: np.ndarray) -> None:
-    """out −= (x − centre) · slope + level: the part of batch norm's gradient that passes through its statistics."""
-    columns = (reading(values.astype(np.float32)) for values in (centre, slope, level))
-    threads.run(_subtract_rows, _ranges(x), reading(x), *columns, writing(out))
+def subtract_line(out: Tensor, x: Tensor, centre: Tensor, slope: Tensor, level: Tensor) -> None:
+    threads.run(_subtract_rows, _ranges(x), *map(reading, (x, centre, slope, level)), writing(out))
 
 
 @kernel

@@ -4,26 +4,30 @@ After ReLU and dropout, most of a hidden layer H is zero. All three products of 
 zeros: H·W, Hᵀ·G and, because a zero output of ReLU takes no gradient, G·Wᵀ. The results are exact.
 
 H is never stored. Each pass computes a few hundred of its rows at a time, and lists their non-zeros block by block.
-The other operand is copied, one panel at a time, to a buffer that fits the first-level cache, where each non-zero
-costs one run of multiply-adds. An output or a gradient may have fewer rows than H, and then stands for the first.
+The other operands lie side by side, cut into panels that fit the first-level cache, where each non-zero costs one run
+of multiply-adds. An output or a gradient may have fewer rows than H, and then stands for the first.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from nodewise.kernels import threads
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.interface import Transform
 from nodewise.kernels.memory import empty, reading, writing
-from nodewise.kernels.normalization import Transform, backward_rows, transform_rows
+from nodewise.kernels.normalization import backward_rows, settings, transform_rows
 from nodewise.kernels.scalars import get, put
 
 LANES = 64  # A panel's width: eight AVX2 registers.
 _DEPTH = 96  # A panel's height: 24 KiB.
+_PANEL = _DEPTH * LANES
 _ROWS = 4 * _DEPTH  # Rows of H that are listed at once.
 
 
@@ -74,57 +78,62 @@ def _transpose_listing(listing: Any, rows: int, width: int, transposed: Any) -> 
             put(ends, segment, get(ends, segment) + get(ends, segment - 1))
 
 
-@inline
-def _fill_panel(panel: Any, matrix: Any, first: int, column: int) -> None:
-    """Copy a panel of the matrix, with zeros where it overhangs."""
-    height, width = matrix.shape
-    for row in range(first, first + _DEPTH):
-        vector = v.zeros(LANES)
-        if row < height:
-            vector = v.head(v.load_over(vector, matrix, row * width + column), width - column)
-        v.store(vector, panel, (row - first) * LANES, LANES)
+def _pack(weights: Sequence[Tensor], rows: Sequence[int]) -> tuple[np.ndarray, dict[int, int]]:
+    """The weights as (panels, inputs, LANES), and the first column of each. Those with most rows come first."""
+    order = sorted(range(len(weights)), key=lambda index: -rows[index])
+    joined = torch.cat([weights[index].detach() for index in order], 1)
+    padded = functional.pad(joined, (0, -joined.shape[1] % LANES, 0, -len(joined) % _DEPTH))
+    offsets = accumulate((weights[index].shape[1] for index in order), initial=0)
+    return reading(padded.unflatten(1, (-1, LANES)).transpose(0, 1)), dict(zip(order, offsets, strict=False))
 
 
 @inline
-def _add_product(listing: Any, block: int, lines: int, panel: Any, sums: Any, fresh: bool) -> None:
-    """Add one block of the listed lines, times the panel, to `sums`."""
+def _add_line(listing: Any, segment: int, panels: Any, origin: int, line: int, total: Any) -> Any:
+    """Add a listed segment times the panel at `origin`. Each line also fetches a little of the panel after it."""
     starts, places, values = listing
-    for line in range(lines):
-        total = v.zeros(LANES)
-        if not fresh:
-            total = v.load(total, sums, line * LANES)
-        for entry in range(get(starts, block * lines + line), get(starts, block * lines + line + 1)):
-            total = v.multiply_add(get(values, entry), v.load(total, panel, get(places, entry) * LANES), total)
-        v.store(total, sums, line * LANES, LANES)
+    v.prefetch(v.zeros(16), panels, origin + _PANEL + min(line, _ROWS) * 16)
+    for entry in range(get(starts, segment), get(starts, segment + 1)):
+        total = v.multiply_add(get(values, entry), v.load(total, panels, origin + get(places, entry) * LANES), total)
+    return total
 
 
 @kernel
-def _multiply_rows(first: int, rows: int, listing: Any, weight: Any, panel: Any, sums: Any, out: Any) -> None:
-    length, width = weight.shape
-    for column in range(0, width, LANES):
-        for block in range(-(-length // _DEPTH)):
-            _fill_panel(panel, weight, block * _DEPTH, column)
-            _add_product(listing, block, rows, panel, sums, block == 0)
+def _multiply_rows(first: int, rows: int, listing: Any, panels: Any, offset: int, sums: Any, out: Any) -> None:
+    """If this output starts in the middle of a panel, the one before it has left that panel's result in `sums`."""
+    blocks, width, zeros = panels.shape[1] // _DEPTH, out.shape[1], v.zeros(LANES)
+    for index in range(offset // LANES, -(-(offset + width) // LANES)):
+        skipped = max(offset - index * LANES, 0)
+        column = index * LANES + skipped - offset
+        for block in range(0 if skipped else blocks):
+            for row in range(rows):
+                total = zeros
+                if block:
+                    total = v.load(zeros, sums, row * LANES)
+                else:
+                    v.prefetch(zeros, out, (first + row) * width + column)
+                total = _add_line(listing, block * rows + row, panels, (index * blocks + block) * _PANEL, row, total)
+                v.store(total, sums, row * LANES, LANES)
         for row in range(min(rows, len(out) - first)):
-            v.store(v.load(v.zeros(LANES), sums, row * LANES), out, (first + row) * width + column, width - column)
+            result = v.load(zeros, sums, row * LANES + skipped)
+            v.store(result, out, (first + row) * width + column, min(LANES - skipped, width - column))
 
 
 def multiply(x: Tensor, how: Transform, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
     """H[:n]·W for each W and n, where H is x transformed."""
-    source, width = reading(x), x.shape[1]
+    source, width, given = reading(x), x.shape[1], settings(how, x.shape[1])
     outs = [empty(count, weight.shape[1], dtype=x.dtype) for weight, count in zip(weights, rows, strict=True)]
-    pairs = [(reading(weight), writing(out)) for weight, out in zip(weights, outs, strict=True)]
+    panels, offsets = _pack(weights, rows)
+    targets = [(offset, writing(outs[index])) for index, offset in offsets.items()]
 
     def over_range(first: int, last: int) -> None:
-        h, listing = _aligned(_ROWS, width), _listing(width)
-        panel, sums = _aligned(_DEPTH, LANES), _aligned(_ROWS, LANES)
+        h, listing, sums = _aligned(_ROWS, width), _listing(width), _aligned(_ROWS + 1, LANES)
         for start in range(first, last, _ROWS):
             count = min(_ROWS, last - start)
-            transform_rows(start, source[start : start + count], *how, h)
+            transform_rows(start, source[start : start + count], *given, h)
             _list_rows(h[:count], listing)
-            for weight, out in pairs:
+            for offset, out in targets:
                 if start < len(out):
-                    _multiply_rows(start, count, listing, weight, panel, sums, out)
+                    _multiply_rows(start, count, listing, panels, offset, sums, out)
 
     threads.run(over_range, _ranges(max(rows), width))
     return outs
@@ -136,26 +145,45 @@ def _ranges(rows: int, width: int) -> list[int]:
 
 
 @kernel
-def _add_outer(first: int, listing: Any, gradient: Any, panel: Any, sums: Any) -> None:
-    for index in range(len(sums)):
-        for block in range(_ROWS // _DEPTH):
-            _fill_panel(panel, gradient, first + block * _DEPTH, index * LANES)
-            _add_product(listing, block, sums.shape[1], panel, sums[index], False)
+def _pack_rows(first: int, gradient: Any, offset: int, packed: Any) -> None:
+    """Copy rows of a gradient to their place in (panels, _ROWS, LANES), with zeros to the end of their last panel."""
+    height, width = gradient.shape
+    for row in range(_ROWS):
+        for index in range(offset // LANES, -(-(offset + width) // LANES)):
+            skipped, vector = max(offset - index * LANES, 0), v.zeros(LANES)
+            column = index * LANES + skipped - offset
+            if first + row < height:
+                vector = v.load_over(vector, gradient, (first + row) * width + column)
+            if width - column < LANES:
+                vector = v.head(vector, width - column)
+            v.store(vector, packed, (index * _ROWS + row) * LANES + skipped, LANES - skipped)
 
 
 @kernel
-def _add_dots(first: int, rows: int, listing: Any, gradient: Any, weight: Any, panel: Any, sums: Any) -> None:
+def _add_outer(listing: Any, packed: Any, sums: Any) -> None:
+    """Add Hᵀ·G to the sums of shape (panels, inputs, LANES)."""
+    lines, blocks = sums.shape[1], _ROWS // _DEPTH
+    for index in range(len(packed)):
+        for block in range(blocks):
+            for line in range(lines):
+                total = v.load(v.zeros(LANES), sums, (index * lines + line) * LANES)
+                total = _add_line(listing, block * lines + line, packed, (index * blocks + block) * _PANEL, line, total)
+                v.store(total, sums, (index * lines + line) * LANES, LANES)
+
+
+@kernel
+def _add_dots(rows: int, listing: Any, packed: Any, panels: Any, sums: Any) -> None:
     """For each listed H[r, k], add G[r]·W[k] to its eight partial sums."""
     starts, places, _ = listing
-    length, width = weight.shape
-    for block in range(-(-length // _DEPTH)):
-        for column in range(0, width, LANES):
-            _fill_panel(panel, weight, block * _DEPTH, column)
-            for row in range(min(rows, len(gradient) - first)):
-                v.prefetch(v.zeros(LANES), gradient, (first + row + 4) * width + column)
-                own = v.head(v.load_over(v.zeros(LANES), gradient, (first + row) * width + column), width - column)
+    blocks = panels.shape[1] // _DEPTH
+    for block in range(blocks):
+        for index in range(len(packed)):
+            origin = (index * blocks + block) * _PANEL
+            for row in range(rows):
+                v.prefetch(v.zeros(16), panels, origin + blocks * _PANEL + row * 16)
+                own = v.load(v.zeros(LANES), packed, (index * _ROWS + row) * LANES)
                 for entry in range(get(starts, block * rows + row), get(starts, block * rows + row + 1)):
-                    other = v.load(own, panel, get(places, entry) * LANES)
+                    other = v.load(own, panels, origin + get(places, entry) * LANES)
                     v.store(v.fold_products(own, other, v.load(v.zeros(8), sums, entry * 8)), sums, entry * 8, 8)
 
 
@@ -174,40 +202,35 @@ def _scatter_dots(rows: int, listing: Any, sums: Any, h: Any) -> None:
 
 def backward(
     x: Tensor, how: Transform, weights: Sequence[Tensor], gradients: Sequence[Tensor]
-) -> tuple[Tensor, np.ndarray, list[Tensor]]:
+) -> tuple[Tensor, Tensor, list[Tensor]]:
     """What `normalization.transform_backward` returns, and the gradient of each weight."""
     out, width = empty(*x.shape, dtype=x.dtype), x.shape[1]
-    source, target = reading(x), writing(out)
-    pairs = [(reading(weight), reading(gradient)) for weight, gradient in zip(weights, gradients, strict=True)]
+    source, target, given = reading(x), writing(out), settings(how, width)
+    panels, offsets = _pack(weights, [len(gradient) for gradient in gradients])
+    changes = [(offset, reading(gradients[index])) for index, offset in offsets.items()]
 
     def over_range(first: int, last: int) -> list[np.ndarray]:
-        h, panel, listing, transposed = (
-            _aligned(_ROWS, width),
-            _aligned(_DEPTH, LANES),
-            _listing(width),
-            _listing(width),
-        )
-        dots, cleared = _aligned(_ROWS * width, 8), 0
-        column_sums = np.zeros((2, width), np.float32)
-        totals = [_aligned(-(-weight.shape[1] // LANES), width, LANES) for weight, _ in pairs]
-        for total in totals:
-            total.fill(0)
+        h, packed, dots = _aligned(_ROWS, width), _aligned(len(panels), _ROWS, LANES), _aligned(_ROWS * width, 8)
+        listing, transposed, cleared = _listing(width), _listing(width), 0
+        column_sums, total = np.zeros((2, width), np.float32), _aligned(len(panels), width, LANES)
+        total.fill(0)
         for start in range(first, last, _ROWS):
-            count, rows = min(_ROWS, last - start), slice(start, min(start + _ROWS, last))
-            transform_rows(start, source[rows], *how, h)
+            count, rows, used = min(_ROWS, last - start), slice(start, min(start + _ROWS, last)), 0
+            transform_rows(start, source[rows], *given, h)
             _list_rows(h[:count], listing)
             _transpose_listing(listing, count, width, transposed)
             entries = listing[0][count * -(-width // _DEPTH)]
             dots[cleared:entries], cleared = 0, max(cleared, entries)
-            for (weight, gradient), total in zip(pairs, totals, strict=True):
+            for offset, gradient in changes:
                 if start < len(gradient):
-                    _add_outer(start, transposed, gradient, panel, total)
-                    _add_dots(start, count, listing, gradient, weight, panel, dots)
+                    _pack_rows(start, gradient, offset, packed)
+                    used = -(-(offset + gradient.shape[1]) // LANES)
+            _add_outer(transposed, packed[:used], total)
+            _add_dots(count, listing, packed[:used], panels, dots)
             _scatter_dots(count, listing, dots, h)
-            backward_rows(start, source[rows], *how, reading(h), target[rows], *column_sums)
-        return [column_sums, *totals]
+            backward_rows(start, source[rows], *given, reading(h), target[rows], *column_sums)
+        return [column_sums, total]
 
-    column_sums, *totals = (sum(parts) for parts in zip(*threads.run(over_range, _ranges(len(x), width)), strict=True))
-    by_weight = (torch.from_numpy(total).transpose(0, 1).flatten(1) for total in totals)
-    trimmed = [each[:, : weight.shape[1]] for each, weight in zip(by_weight, weights, strict=True)]
-    return out, np.asarray(column_sums), trimmed
+    column_sums, total = map(torch.from_numpy, threads.add_up(over_range, _ranges(len(x), width)))
+    joined = total.transpose(0, 1).flatten(1)
+    return out, column_sums, [joined.narrow(1, offsets[index], each.shape[1]) for index, each in enumerate(weights)]

@@ -7,6 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nodewise.kernels.compiler import inline
+from nodewise.kernels.interface import FIRST_MIX, GOLDEN, SECOND_MIX
 from nodewise.kernels.vectors import FLOAT, narrow, widen
 
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -46,8 +47,8 @@ def _float_from_bits(typing: Any, bits: Any) -> Any:
 
 
 @inline
-def exp_negative(x: Any) -> Any:
-    """exp(x) for x ≤ 0, to float32's precision; exactly 0 below −87, where it would be subnormal."""
+def exp_bounded(x: Any) -> Any:
+    """exp(x) for x < 87, to float32's precision; exactly 0 below −87, where it would be subnormal."""
     bounded = x if x > np.float32(-87) else np.float32(-87)
     power = np.floor(bounded * np.float32(1.44269504) + np.float32(0.5))
     rest = bounded - power * np.float32(0.693147181)
@@ -62,7 +63,7 @@ def exp_negative(x: Any) -> Any:
 def activate(x: Any, slope: Any) -> Any:
     """Leaky ReLU with this slope, or ELU if it is None."""
     if slope is None:
-        return x if x > ZERO else exp_negative(x) - ONE
+        return x if x > ZERO else exp_bounded(x) - ONE
     return x if x > ZERO else slope * x
 
 
@@ -70,16 +71,16 @@ def activate(x: Any, slope: Any) -> Any:
 def activation_slope(x: Any, slope: Any) -> Any:
     """The derivative of `activate`."""
     if slope is None:
-        return ONE if x > ZERO else exp_negative(x)
+        return ONE if x > ZERO else exp_bounded(x)
     return ONE if x > ZERO else slope
 
 
 @inline
 def draw(key: Any, index: Any) -> Any:
     """32 random bits that depend on `key` and `index` alone. They serve as the key of further draws, too."""
-    bits = np.uint32(key + np.uint32(index) * np.uint32(0x9E3779B9))
-    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x7FEB352D))
-    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x846CA68B))
+    bits = np.uint32(key + np.uint32(index) * np.uint32(GOLDEN))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(FIRST_MIX))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(SECOND_MIX))
     return np.uint32(bits ^ (bits >> np.uint32(16)))
 
 

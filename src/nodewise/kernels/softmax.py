@@ -1,44 +1,43 @@
-"""Attention coefficients: scores, edge dropout, the softmax over each row's sources and attention dropout, fused.
+"""Attention coefficients: scores, edge dropout, the softmax over each row's sources and attention dropout, fused."""
 
-Per-node and per-edge terms are float32 with one column for each head. A term that isn't used is an empty array.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from nodewise.kernels import threads
 from nodewise.kernels.compiler import inline, kernel
+from nodewise.kernels.interface import LOWEST_SCORE, Scores
 from nodewise.kernels.memory import empty, reading, writing
-from nodewise.kernels.scalars import ONE, ZERO, activate, activation_slope, draw, exp_negative, get, put, survives
+from nodewise.kernels.scalars import ONE, ZERO, activate, activation_slope, draw, exp_bounded, get, put, survives
 
 _WORK_PER_SCORE = 48
 _ROWS_AT_ONCE = 64  # Few enough to stay in the cache between passes; enough for the exponentials to vectorise.
 _NEVER = np.float32(-np.inf)
+_MODERATE = np.float32(30)  # Scores within this of 0 need no shift before their exponential.
+_NO_TERM, _NO_VALUES = reading(np.empty((0, 0), np.float32)), reading(np.empty(0, np.float32))
 
 
-class Scores(NamedTuple):
-    """score = activate(source term + row term + edge term) + offset, for each edge and head."""
+def _arrays(scores: Scores) -> tuple[Any, ...]:
+    """A term that isn't used is an empty array, so that one compiled kernel serves them all."""
+    terms = (_NO_TERM if term is None else reading(term) for term in (scores.by_source, scores.by_row, scores.by_edge))
+    offsets = _NO_VALUES if scores.offsets is None else reading(scores.offsets)
+    slope = None if scores.slope is None else np.float32(scores.slope)
+    return scores.rows.indptr, scores.rows.indices, *terms, offsets, slope
 
-    indptr: np.ndarray
-    indices: np.ndarray
-    by_source: np.ndarray
-    by_row: np.ndarray
-    by_edge: np.ndarray
-    offsets: np.ndarray
-    slope: np.float32 | None
+
+def _ranges(scores: Scores) -> list[int]:
+    return threads.edge_ranges(scores.rows.indptr, _WORK_PER_SCORE * scores.heads)
 
 
 def softmax(
-    scores: Scores, heads: int, factors: np.ndarray, edge_dropout: float, dropout: float, seed: int
+    scores: Scores, factors: Tensor | None, edge_dropout: float, dropout: float, seed: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Return the softmax, and the coefficients: the softmax after dropout, times each edge's factor."""
-    shares = empty(len(scores.indices), heads)
-    coefficients = empty(*shares.shape) if dropout or factors.size else shares
-    noise = np.float32(edge_dropout), np.float32(dropout), seed
-    bounds = threads.edge_ranges(scores.indptr, _WORK_PER_SCORE * heads)
-    threads.run(_softmax_rows, bounds, *scores, reading(factors), *noise, writing(shares), writing(coefficients))
+    shares = empty(scores.rows.entries, scores.heads)
+    coefficients = empty(*shares.shape) if dropout or factors is not None else shares
+    noise = np.float32(edge_dropout), np.float32(dropout), 0 if seed is None else int(seed)
+    arguments = _NO_VALUES if factors is None else reading(factors), *noise, writing(shares), writing(coefficients)
+    threads.run(_softmax_rows, _ranges(scores), *_arrays(scores), *arguments)
     return shares, coefficients
 
 
@@ -87,17 +86,19 @@ def _softmax_rows(
 @inline
 def _normalize(indptr: Any, start: int, stop: int, shares: Any) -> None:
     """Turn the scores of these rows into their softmax. A row whose edges were all dropped gets zeros."""
-    heads = shares.shape[1]
-    for row in range(start, stop):
+    heads, extreme = shares.shape[1], False
+    for slot in range(indptr[start] * heads, indptr[stop] * heads):
+        extreme |= (abs(get(shares, slot)) > _MODERATE) & (get(shares, slot) != _NEVER)
+    for row in range(start, stop if extreme else start):
         for head in range(heads):
-            edges, top = range(get(indptr, row), get(indptr, row + 1)), np.float32(-3e38)
+            edges, top = range(get(indptr, row), get(indptr, row + 1)), np.float32(LOWEST_SCORE)
             for edge in edges:
                 score = get(shares, edge * heads + head)
                 top = score if score > top else top
             for edge in edges:
                 put(shares, edge * heads + head, get(shares, edge * heads + head) - top)
     for slot in range(indptr[start] * heads, indptr[stop] * heads):
-        put(shares, slot, exp_negative(get(shares, slot)))
+        put(shares, slot, exp_bounded(get(shares, slot)))
     for row in range(start, stop):
         for head in range(heads):
             edges, total = range(get(indptr, row), get(indptr, row + 1)), ZERO
@@ -108,15 +109,16 @@ def _normalize(indptr: Any, start: int, stop: int, shares: Any) -> None:
                 put(shares, edge * heads + head, get(shares, edge * heads + head) * inverse)
 
 
-def softmax_backward(scores: Scores, shares: Tensor, coefficients: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-    """From the coefficients' gradient, those of the source, row and edge terms."""
-    heads = shares.shape[1]
-    by_source = empty(len(scores.by_source), heads).zero_()
-    by_row, by_edge = empty(len(scores.indptr) - 1, heads), empty(*shares.shape)
+def softmax_backward(
+    scores: Scores, shares: Tensor, coefficients: Tensor, gradient: Tensor
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    rows, by_source = scores.rows, None
+    by_row, by_edge = empty(rows.count, scores.heads), empty(*shares.shape)
     arrays = reading(shares), reading(coefficients), reading(gradient), writing(by_row), writing(by_edge)
-    threads.run(_backward_rows, threads.edge_ranges(scores.indptr, _WORK_PER_SCORE * heads), *scores, *arrays)
-    if len(by_source):
-        _add_by_source(scores.indices, reading(by_edge), writing(by_source))
+    threads.run(_backward_rows, _ranges(scores), *_arrays(scores), *arrays)
+    if scores.by_source is not None:
+        by_source = empty(rows.num_sources, scores.heads).zero_()
+        _add_by_source(rows.indices, reading(by_edge), writing(by_source))
     return by_source, by_row, by_edge
 
 

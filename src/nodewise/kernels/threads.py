@@ -6,6 +6,7 @@ Ranges depend on the job's size alone, so a kernel's result doesn't depend on th
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -65,3 +66,21 @@ def run(function: Callable[..., Result], bounds: list[int], *arguments: Any) -> 
             if not helper.cancel():
                 helper.result()
     return results
+
+
+def add_up(function: Callable[[int, int], list[np.ndarray]], bounds: list[int]) -> list[np.ndarray]:
+    """The sums of the arrays that `function(first, last)` returns. They are added in order, as soon as they can be."""
+    totals: list[np.ndarray] = []
+    waiting, lock, due = {}, threading.Lock(), 0
+
+    def over_range(first: int, last: int) -> None:
+        nonlocal due
+        parts = function(first, last)
+        with lock:
+            waiting[first] = last, parts
+            while due in waiting:
+                due, parts = waiting.pop(due)
+                totals[:] = [np.add(a, b, out=a) for a, b in zip(totals, parts, strict=True)] if totals else parts
+
+    run(over_range, bounds)
+    return totals

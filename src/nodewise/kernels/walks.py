@@ -10,7 +10,7 @@ import numpy as np
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import reading
-from nodewise.kernels.scalars import ONE, ZERO, draw, exp_negative, get, put
+from nodewise.kernels.scalars import ONE, ZERO, draw, exp_bounded, get, put
 
 TILE = 64
 
@@ -126,6 +126,6 @@ def _train(steps: Any, walks: Any, noise: Any, tables: Any, window: int, path: A
             _score(tables, path, targets, position, first, last, scores)
             for pair in range((last - first) * count):
                 score = get(scores, pair)
-                small = exp_negative(-abs(score))
+                small = exp_bounded(-abs(score))
                 put(scores, pair, (ONE if score > ZERO else small) / (ONE + small))
             _descend(tables, path, targets, position, first, last, scores, rates[walk])

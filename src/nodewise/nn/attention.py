@@ -49,6 +49,9 @@ class GATConv(GraphLayer):
             _edge_scorer(edge_inputs, edge_width, heads) for _ in range(1 + directed) if edge_inputs
         )
 
+    def matrix(self, direction: Graph) -> Graph:
+        return direction.with_self_loops
+
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         weights = self.direction_weights
         # a·(W₀x) = (W₀ᵀa)·x, so the scores are a few more columns of the one product, and need no z.
@@ -58,19 +61,20 @@ class GATConv(GraphLayer):
         ]
         first = weights if self.projects_first(graph, x, self.heads) else []
         products, out = self.project_with_skip(graph, x, [*first, *scorers])
-        looped = [direction.with_self_loops for direction in graph.directions]
+        looped = map(self.matrix, graph.directions)
         edges = [(each, self._attend(each, index, products[len(first) + index])) for index, each in enumerate(looped)]
         return self.sum_messages(x, products[: len(first)], edges, out, self.heads)
 
     def _attend(self, graph: Graph, direction: int, scores: Tensor) -> Tensor:
         by_source, *by_destination = scores.float().split(self.heads, 1)
         if self.normalized:
-            by_source = by_source * torch.from_numpy(graph.out_degree).rsqrt()[:, None]
+            by_source = by_source * ops.resident(graph, scores.device).source_scales
+        features = edge_features(graph, self.edge_inputs, scores.device) if self.edge_inputs else None
         return ops.attention_coefficients(
             graph,
             by_source=by_source,
             by_destination=by_destination[0][: graph.num_nodes] if by_destination else None,
-            by_edge=self.edge_scorers[direction](edge_features(graph, self.edge_inputs)) if self.edge_inputs else None,
+            by_edge=None if features is None else self.edge_scorers[direction](features),
             normalized=self.normalized,
             edge_dropout=self.edge_dropout if self.training else 0,
             dropout=self.attention_dropout if self.training else 0,

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from nodewise import ops, ranks
 from nodewise.graph import Graph
-from nodewise.kernels.memory import empty
+from nodewise.kernels.devices import upload
+from nodewise.kernels.memory import empty_like
 
 Step: TypeAlias = Callable[[Any, ops.Features, Any], Tensor]
 """A function of a block, its sources' rows, and any other rows of its destinations."""
@@ -24,7 +25,11 @@ class LazyRows:
     take: Callable[[Any], ops.Features]
 
     def beside(self, columns: Tensor) -> LazyRows:
-        return LazyRows(lambda rows: ops.join_columns([self.take(rows), columns[rows]]))
+        def take(rows: slice | np.ndarray) -> ops.Features:
+            own = columns[rows if isinstance(rows, slice) else upload(rows, columns.device)]
+            return ops.join_columns([self.take(rows), own])
+
+        return LazyRows(take)
 
 
 class Blockwise:
@@ -61,8 +66,8 @@ class Blockwise:
         count, room, sample = self.graph.num_nodes, self._room, _take(x, slice(0, 1))
         if not isinstance(sample, Tensor):  # Sparse rows can't be overwritten in place.
             return lambda rows: x.take(np.concatenate([(rows.start + np.arange(room)) % count, np.arange(count)]))
-        laid_out = empty(room + count, sample.shape[1], dtype=sample.dtype)
-        laid_out[:room] = 0
+        laid_out = empty_like(sample, room + count, sample.shape[1])
+        laid_out[:room].zero_()
         below = laid_out[room:]
         for rows in self.blocks:
             below[rows] = ops.to_dense(_take(x, rows))
@@ -77,7 +82,7 @@ class Blockwise:
         out = None
         for rows in self.blocks[self.ranks.own]:
             part = compute(rows)
-            out = empty(self.graph.num_nodes, part.shape[1], dtype=part.dtype) if out is None else out
+            out = empty_like(part, self.graph.num_nodes, part.shape[1]) if out is None else out
             out[rows] = part
         assert out is not None  # There are at least as many blocks as ranks.
         for index, rows in enumerate(self.blocks):

@@ -1,8 +1,5 @@
 """The context-surrounding layer of CS-GNN."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,8 +7,6 @@ from nodewise import ops
 from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.nn.layer import GraphLayer, edge_features, glorot
-
-_ROUNDING = 1e-5  # Coefficients closer than this, relatively, count as tied, so that rounding never moves one across.
 
 
 class CSGNNConv(GraphLayer):
@@ -74,8 +69,9 @@ class CSGNNConv(GraphLayer):
         along = ops.edge_dots(graph, context, keys)
         context = context.float()
         if self.edge_inputs:
-            by_column = (context @ self.edge_surrounding[direction].T).index_select(0, torch.tensor(graph.destinations))
-            along = along + (by_column * edge_features(graph, self.edge_inputs)).sum(1, keepdim=True)
+            destinations = ops.resident(graph, keys.device).rows.destinations
+            by_column = (context @ self.edge_surrounding[direction].T).index_select(0, destinations)
+            along = along + (by_column * edge_features(graph, self.edge_inputs, keys.device)).sum(1, keepdim=True)
         coefficients = ops.attention_coefficients(
             graph,
             by_destination=context.square().sum(1, keepdim=True),
@@ -85,18 +81,7 @@ class CSGNNConv(GraphLayer):
         )
         if self.cut:
             if self.training or self.calibrating:
-                self.cutoffs[direction] = self._cutoff(coefficients.detach().numpy().ravel())
+                self.cutoffs[direction] = ops.cutoff(coefficients, self.cut, self.training and self.edge_dropout > 0)
             coefficients = coefficients * (coefficients >= self.cutoffs[direction])
         rate = self.attention_dropout if self.training else 0
         return ops.to_dense(ops.dropout(coefficients.T, rate)).T
-
-    def _cutoff(self, coefficients: np.ndarray) -> float:
-        """A value between the largest coefficient that is cut and the smallest that is kept. Ties there are kept."""
-        if self.training and self.edge_dropout:
-            coefficients = coefficients[coefficients > 0]
-        count = math.ceil(round(len(coefficients) * self.cut, 6))
-        if not 0 < count < len(coefficients):
-            return math.inf if count else 0.0
-        ordered = np.partition(coefficients, count)
-        cut, kept = float(ordered[:count].max()), float(ordered[count])
-        return min((cut + kept) / 2, kept * (1 - _ROUNDING))

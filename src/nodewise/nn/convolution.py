@@ -22,24 +22,21 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, graph: Graph | None, x: Any) -> Tensor:
-        (out,) = ops.project(ops.as_features(x), [self.weight], None if graph is None else [graph.num_nodes])
+        x = ops.as_features(x, device=self.weight.device)
+        (out,) = ops.project(x, [self.weight], None if graph is None else [graph.num_nodes])
         return out if self.bias is None else out.add_(self.bias)
 
 
-def _surviving(matrix: Graph, rate: float) -> Tensor | None:
+def _surviving(matrix: Graph, rate: float, device: torch.device) -> Tensor | None:
     """The weights after edge dropout, scaled to keep their mean; None if no edge is dropped."""
-    return ops.to_dense(ops.dropout(torch.tensor(matrix.values)[None], rate)).T if rate else None
+    return ops.to_dense(ops.dropout(ops.resident(matrix, device).weights.T, rate)).T if rate else None
 
 
 class _FixedConv(GraphLayer):
     edge_dropout: float
 
-    def matrix(self, direction: Graph) -> Graph:
-        """The graph whose weights are the layer's coefficients."""
-        raise NotImplementedError
-
     def surviving(self, matrix: Graph) -> Tensor | None:
-        return _surviving(matrix, self.edge_dropout if self.training else 0)
+        return _surviving(matrix, self.edge_dropout if self.training else 0, self.weight.device)
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         products, out = self.project_with_skip(
@@ -116,6 +113,9 @@ class APPNP(nn.Module):
         super().__init__()
         self.steps, self.alpha, self.normalization, self.edge_dropout = steps, alpha, normalization, edge_dropout
 
+    def matrix(self, direction: Graph) -> Graph:
+        return direction.with_self_loops.normalized(self.normalization)
+
     def forward(self, graph: Graph | Sequence[Graph | Blockwise], x: Tensor) -> Tensor:
         """Give one graph, or one block for each step."""
         z = x = x.contiguous()
@@ -127,6 +127,6 @@ class APPNP(nn.Module):
         share = self.alpha / len(block.directions)
         total = start[: block.num_nodes] * ((1 - self.alpha) / share if share else 0)
         for direction in block.directions:
-            matrix = direction.with_self_loops.normalized(self.normalization)
-            total = ops.aggregate(matrix, z, _surviving(matrix, self.edge_dropout if self.training else 0), into=total)
+            matrix, rate = self.matrix(direction), self.edge_dropout if self.training else 0
+            total = ops.aggregate(matrix, z, _surviving(matrix, rate, z.device), into=total)
         return total * share if share else start[: block.num_nodes]

@@ -29,7 +29,7 @@ class GraphLayer(nn.Module):
 
     def forward(self, graph: Graph, x: Any, **extras: Any) -> Tensor:
         """From x of shape (sources, inputs), dense or sparse, compute the (destinations, outputs) result."""
-        x = ops.as_features(x)
+        x = ops.as_features(x, device=self.weight.device)
         if tuple(x.shape) != (graph.num_sources, self.inputs):
             raise InputError(f"x must have the shape ({graph.num_sources}, {self.inputs}), not {tuple(x.shape)}.")
         if graph.directed != self.directed:
@@ -39,6 +39,10 @@ class GraphLayer(nn.Module):
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         raise NotImplementedError
+
+    def matrix(self, direction: Graph) -> Graph:
+        """The graph that the layer aggregates over, with any fixed coefficients as its weights."""
+        return direction
 
     @property
     def direction_weights(self) -> list[Tensor]:
@@ -80,9 +84,9 @@ def glorot(inputs: int, outputs: int) -> nn.Parameter:
     return nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
 
 
-def edge_features(graph: Graph, columns: int) -> Tensor:
+def edge_features(graph: Graph, columns: int, device: torch.device) -> Any:
     """The graph's edge features, for a layer that takes this many columns of them."""
     found = 0 if graph.edge_features is None else graph.edge_features.shape[1]
     if found != columns:
         raise InputError(f"The layer takes {columns} edge features, and the graph has {found}.")
-    return torch.tensor(graph.edge_features)
+    return ops.resident(graph, device).edge_features

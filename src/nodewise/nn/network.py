@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
@@ -61,15 +61,29 @@ class Network(nn.Module):
             self.propagation = APPNP(spread.steps, spread.alpha, spread.normalization, recipe.dropout.edge)
 
     @property
+    def _steps(self) -> list[Any]:
+        """The layers, with APPNP among them once for each of its steps."""
+        layers, after = list(self.layers), self.propagates_after + 1
+        return (
+            layers[:after] + [self.propagation] * (self.propagation.steps if self.propagation else 0) + layers[after:]
+        )
+
+    @cached_property
     def hops(self) -> list[bool]:
         """For each layer, and each step of APPNP, whether it reads the graph."""
-        hops = [not isinstance(layer, Linear) for layer in self.layers]
-        after = self.propagates_after + 1
-        return hops[:after] + [True] * (self.propagation.steps if self.propagation else 0) + hops[after:]
+        return [not isinstance(step, Linear) for step in self._steps]
+
+    def load_blocks(self, blocks: Sequence[Graph], device: torch.device) -> None:
+        """Copy the edges that `forward` will read to the device, ahead of their use."""
+        for step, block in zip(self._steps, blocks, strict=True):
+            for direction in () if isinstance(step, Linear) else block.directions:
+                ops.resident(step.matrix(direction), device).load()
 
     def forward(self, graph: Graph | Blockwise | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
         """The logits of the destinations. Give one graph, or one block for each of `hops`."""
         blocks = list(graph) if isinstance(graph, Sequence) else [graph] * len(self.hops)
+        if not isinstance(x, ops.Features | LazyRows):
+            x = ops.as_features(x, device=next(self.parameters()).device)
         if not isinstance(x, LazyRows):
             x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
         if self.encoder:

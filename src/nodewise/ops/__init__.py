@@ -1,10 +1,11 @@
 """Differentiable operations on graphs and features. Autograd is written here, once, over the kernels."""
 
 from nodewise.ops.aggregation import aggregate, aggregate_max, edge_dots
-from nodewise.ops.attention import attention_coefficients
+from nodewise.ops.attention import attention_coefficients, cutoff
 from nodewise.ops.normalization import Activated, BatchStatistics, norm_activate_dropout
 from nodewise.ops.operands import Columns, Constant, Features, SparseRows, as_features, dropout, join_columns, to_dense
 from nodewise.ops.projection import project, project_heads, projection_cost
+from nodewise.ops.resident import resident
 
 __all__ = [
     "Activated",
@@ -17,6 +18,7 @@ __all__ = [
     "aggregate_max",
     "as_features",
     "attention_coefficients",
+    "cutoff",
     "dropout",
     "edge_dots",
     "join_columns",
@@ -24,5 +26,6 @@ __all__ = [
     "project",
     "project_heads",
     "projection_cost",
+    "resident",
     "to_dense",
 ]

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.kernels import aggregation as kernels
-from nodewise.kernels.memory import empty
+from nodewise.kernels import backends
+from nodewise.kernels.memory import empty_like
 from nodewise.ops.checks import check_heads, check_matrix, check_target
+from nodewise.ops.resident import resident
 
 
 def aggregate(
@@ -23,7 +24,7 @@ def aggregate(
     check_matrix(x, "x", graph.num_sources)
     heads = 1
     if coefficients is not None:
-        check_matrix(coefficients, "coefficients", graph.num_entries)
+        check_matrix(coefficients, "coefficients", graph.num_entries, device=x.device)
         heads, coefficients = coefficients.shape[1], coefficients.float()
         check_heads(x, 1 if shared and heads else heads)
     if into is not None:
@@ -31,12 +32,22 @@ def aggregate(
     return _Aggregate.apply(into, x, coefficients, graph, shared)
 
 
+def _sum(graph: Graph, x: Tensor, coefficients: Tensor | None, into: Any = None, shared: bool = False) -> Tensor:
+    edges = resident(graph, x.device)
+    weights = edges.weights if coefficients is None else coefficients
+    return backends.of(x.device).weighted_sum(edges.rows, weights, x, into, into, shared)
+
+
 def _transposed_sum(graph: Graph, x: Tensor, coefficients: Tensor | None) -> Tensor:
-    transpose, order = graph.transposition
-    if coefficients is None:
-        return kernels.weighted_sum(transpose.indptr, transpose.indices, transpose.values[:, None], x)
-    moved = torch.index_select(coefficients, 0, torch.from_numpy(order), out=empty(*coefficients.shape))
-    return kernels.weighted_sum(transpose.indptr, transpose.indices, moved, x)
+    if coefficients is not None:
+        order = resident(graph, x.device).transposed_order
+        coefficients = torch.index_select(coefficients, 0, order, out=empty_like(coefficients, *coefficients.shape))
+    return _sum(graph.transposition[0], x, coefficients)
+
+
+def _dots(graph: Graph, by_destination: Tensor, by_source: Tensor, heads: int) -> Tensor:
+    device = by_source.device
+    return backends.of(device).edge_dots(resident(graph, device).rows, by_destination, by_source, heads)
 
 
 class _Aggregate(torch.autograd.Function):
@@ -46,8 +57,7 @@ class _Aggregate(torch.autograd.Function):
         ctx.save_for_backward(x if ctx.needs_input_grad[2] else None, coefficients)
         if into is not None:
             ctx.mark_dirty(into)
-        weights = graph.values[:, None] if coefficients is None else coefficients
-        return kernels.weighted_sum(graph.indptr, graph.indices, weights, x, into, into, shared)
+        return _sum(graph, x, coefficients, into, shared)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -59,14 +69,14 @@ class _Aggregate(torch.autograd.Function):
             if by_x.shape[1] != ctx.width:
                 by_x = by_x.unflatten(1, (-1, ctx.width)).sum(1)
         if ctx.needs_input_grad[2]:
-            by_coefficients = kernels.edge_dots(graph.indptr, graph.indices, gradient, x, coefficients.shape[1])
+            by_coefficients = _dots(graph, gradient, x, coefficients.shape[1])
         return gradient if ctx.needs_input_grad[0] else None, by_x, by_coefficients, None, None
 
 
 def edge_dots(graph: Graph, by_destination: Tensor, by_source: Tensor, heads: int = 1) -> Tensor:
     """Each head's dot product of the two ends' rows, as float32 of shape (entries, heads)."""
     check_matrix(by_source, "by_source", graph.num_sources)
-    check_matrix(by_destination, "by_destination", graph.num_nodes, by_source.shape[1])
+    check_matrix(by_destination, "by_destination", graph.num_nodes, by_source.shape[1], by_source.device)
     check_heads(by_source, heads)
     return _EdgeDots.apply(by_destination, by_source, graph, heads)
 
@@ -76,14 +86,13 @@ class _EdgeDots(torch.autograd.Function):
     def forward(ctx: Any, by_destination: Tensor, by_source: Tensor, graph: Graph, heads: int) -> Tensor:
         ctx.graph = graph
         ctx.save_for_backward(by_destination, by_source)
-        return kernels.edge_dots(graph.indptr, graph.indices, by_destination, by_source, heads)
+        return _dots(graph, by_destination, by_source, heads)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         graph, (by_destination, by_source) = ctx.graph, ctx.saved_tensors
-        first = kernels.weighted_sum(graph.indptr, graph.indices, gradient, by_source)
-        return first, _transposed_sum(graph, by_destination, gradient), None, None
+        return _sum(graph, by_source, gradient), _transposed_sum(graph, by_destination, gradient), None, None
 
 
 def aggregate_max(graph: Graph, x: Tensor, present: Tensor | None = None) -> Tensor:
@@ -92,14 +101,14 @@ def aggregate_max(graph: Graph, x: Tensor, present: Tensor | None = None) -> Ten
         raise InputError("Max pooling can't use edge weights. Choose the mean or sum aggregator, or drop --weight.")
     check_matrix(x, "x", graph.num_sources)
     if present is not None:
-        check_matrix(present, "present", graph.num_entries, 1)
-    return _Maximum.apply(x, graph.values[:, None] if present is None else present, graph)
+        check_matrix(present, "present", graph.num_entries, 1, x.device)
+    return _Maximum.apply(x, resident(graph, x.device).weights if present is None else present, graph)
 
 
 class _Maximum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, present: Any, graph: Graph) -> Tensor:
-        out, winners = kernels.maximum(graph.indptr, graph.indices, present, x)
+        out, winners = backends.of(x.device).maximum(resident(graph, x.device).rows, present, x)
         ctx.save_for_backward(winners)
         ctx.num_sources = graph.num_sources
         return out
@@ -107,4 +116,8 @@ class _Maximum(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return kernels.route_to_winners(gradient, ctx.saved_tensors[0], ctx.num_sources), None, None
+        return (
+            backends.of(gradient.device).route_to_winners(gradient, ctx.saved_tensors[0], ctx.num_sources),
+            None,
+            None,
+        )

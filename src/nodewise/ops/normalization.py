@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nodewise.errors import InputError
-from nodewise.kernels import normalization as kernels
-from nodewise.kernels import rectified
-from nodewise.kernels.memory import reading
+from nodewise.kernels import backends, rectified
+from nodewise.kernels.devices import next_seed
+from nodewise.kernels.interface import EPSILON, Transform
 from nodewise.ops.checks import check_matrix, check_products, check_rate
 
 Activation = Literal["relu", "elu", "none"]
 
-_SLOPES = {"relu": np.float32(0), "elu": None, "none": np.float32(1)}
+_SLOPES = {"relu": 0.0, "elu": None, "none": 1.0}
 _MOMENTUM = 0.1
 _SAMPLED_ROWS = 64
 
@@ -30,11 +29,6 @@ class BatchStatistics(NamedTuple):
     training: bool
 
 
-def next_seed() -> int:
-    """A seed for a kernel's random draws. It comes from PyTorch's generator, so `torch.manual_seed` governs it."""
-    return int(torch.randint(2**31, ()))
-
-
 @dataclass(frozen=True, eq=False)
 class Activated:
     """dropout(activation(norm(x))), not yet computed, so that a product can fuse with it. `tensor` computes it."""
@@ -42,8 +36,8 @@ class Activated:
     x: Tensor
     scale: Tensor | None
     shift: Tensor | None
-    how: kernels.Transform
-    inverse_deviation: np.ndarray
+    how: Transform
+    inverse_deviation: Tensor | None
     fitted_to_batch: bool
 
     @property
@@ -54,6 +48,15 @@ class Activated:
     def dtype(self) -> torch.dtype:
         return self.x.dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.x.device
+
+    @property
+    def fuses(self) -> bool:
+        """Whether `products` can pass over the zeros."""
+        return self.how.slope == 0 and backends.of(self.device).skips_zeros
+
     @cached_property
     def tensor(self) -> Tensor:
         return _Transform.apply(self.x, self.scale, self.shift, self)
@@ -61,16 +64,16 @@ class Activated:
     @cached_property
     def density(self) -> float:
         """The share of elements that a product must read, from a sample of the rows."""
-        if self.how.slope != 0:
+        if not self.fuses:
             return 1.0
-        sample = kernels.transform(self.x[:: max(1, len(self.x) // _SAMPLED_ROWS)], self.how)
+        sample = backends.of(self.device).transform(self.x[:: max(1, len(self.x) // _SAMPLED_ROWS)], self.how)
         return int(sample.count_nonzero()) / max(1, sample.numel())
 
     def products(self, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
         """`tensor[:n] @ W` for each W and n, after a ReLU, without reading its zeros or storing it."""
-        if self.how.slope != 0:
-            raise InputError("Only a ReLU fuses with products. Use `project`, which takes any activation.")
-        check_products(self.shape, weights, rows)
+        if not self.fuses:
+            raise InputError("Only a ReLU on the CPU fuses with products. Use `project`, which takes any activation.")
+        check_products(self.shape, self.device, weights, rows)
         return list(_FusedProducts.apply(self.x, self.scale, self.shift, self, rows, *weights))
 
 
@@ -90,29 +93,28 @@ def norm_activate_dropout(
     for vector in (scale, shift, *(norm[:2] if isinstance(norm, BatchStatistics) else ())):
         if vector is not None and (vector.shape != x.shape[1:] or vector.dtype != torch.float32):
             raise InputError(f"x has {x.shape[1]} columns, so the norm needs as many float32 values: {vector.shape}.")
-    zeros = np.zeros(x.shape[1], np.float32)
-    centre, inverse = _batch_moments(x.detach(), norm) if isinstance(norm, BatchStatistics) else (zeros, zeros + 1)
-    how = kernels.Transform(
-        centre=reading(centre),
-        scale=reading(inverse if scale is None else inverse * reading(scale)),
-        shift=reading(zeros if shift is None else reading(shift).copy()),
-        by_row=norm == "layer",
-        slope=_SLOPES[activation],
-        dropout=np.float32(rate),
-        seed=next_seed() if rate else 0,
-    )
+        if vector is not None and vector.device != x.device:
+            raise InputError(f"x is on {x.device}, and the norm on {vector.device}. Move both to one device.")
+    centre, inverse = _batch_moments(x.detach(), norm) if isinstance(norm, BatchStatistics) else (None, None)
+    # Copies, since the parameters may change before this is computed.
+    factor, level = (each if each is None else each.detach().clone() for each in (scale, shift))
+    if inverse is not None:
+        factor = inverse if factor is None else factor.mul_(inverse)
+    seed = next_seed(x.device) if rate else None
+    how = Transform(centre, factor, level, norm == "layer", _SLOPES[activation], rate, seed)
     return Activated(x, scale, shift, how, inverse, isinstance(norm, BatchStatistics) and norm.training)
 
 
-def _batch_moments(x: Tensor, running: BatchStatistics) -> tuple[np.ndarray, np.ndarray]:
+def _batch_moments(x: Tensor, running: BatchStatistics) -> tuple[Tensor, Tensor]:
     """Each column's mean and inverse deviation."""
-    if running.training:
-        mean, variance = kernels.column_moments(x)
-        running.mean.lerp_(torch.from_numpy(mean), _MOMENTUM)
-        running.variance.lerp_(torch.from_numpy(variance) * (len(x) / max(1, len(x) - 1)), _MOMENTUM)
-    else:
-        mean, variance = running.mean.numpy().copy(), running.variance.numpy()
-    return mean, (variance + kernels.EPSILON) ** -0.5
+    if not running.training:
+        return running.mean.clone(), (running.variance + EPSILON).rsqrt_()
+    origin = x[:: max(1, len(x) // 16)].float().mean(0)  # Near the mean, so that the squares don't cancel.
+    moved, square = backends.of(x.device).moment_sums(x, origin).div_(len(x))
+    mean, variance = origin.add_(moved), square.addcmul_(moved, moved, value=-1).clamp_(min=0)
+    running.mean.lerp_(mean, _MOMENTUM)
+    running.variance.lerp_(variance * (len(x) / max(1, len(x) - 1)), _MOMENTUM)
+    return mean, (variance + EPSILON).rsqrt_()
 
 
 def _remember(ctx: Any, activated: Activated) -> None:
@@ -120,13 +122,14 @@ def _remember(ctx: Any, activated: Activated) -> None:
     ctx.how, ctx.inverse, ctx.fitted_to_batch = activated.how, activated.inverse_deviation, activated.fitted_to_batch
 
 
-def _input_gradients(ctx: Any, x: Tensor, by_x: Tensor, column_sums: np.ndarray) -> tuple[Tensor | None, ...]:
+def _input_gradients(ctx: Any, x: Tensor, by_x: Tensor, column_sums: Tensor) -> tuple[Tensor | None, ...]:
     """The gradients of x, the scale and the shift, from what the kernel returned."""
     by_shift, along = column_sums
-    if ctx.fitted_to_batch:
+    by_scale = along if ctx.inverse is None else along * ctx.inverse
+    if ctx.fitted_to_batch:  # The part that passes through the batch's statistics.
         share = ctx.how.scale / len(x)
-        kernels.subtract_line(by_x, x, ctx.how.centre, share * along * ctx.inverse**2, share * by_shift)
-    gradients = by_x, torch.from_numpy(along * ctx.inverse).float(), torch.from_numpy(by_shift).float()
+        backends.of(x.device).subtract_line(by_x, x, ctx.how.centre, share * by_scale * ctx.inverse, share * by_shift)
+    gradients = by_x, by_scale, by_shift
     return tuple(each if needed else None for each, needed in zip(gradients, ctx.needs_input_grad, strict=False))
 
 
@@ -135,13 +138,13 @@ class _Transform(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, scale: Any, shift: Any, activated: Activated) -> Tensor:
         _remember(ctx, activated)
         ctx.save_for_backward(x)
-        return kernels.transform(x, ctx.how)
+        return backends.of(x.device).transform(x, ctx.how)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x,) = ctx.saved_tensors
-        return *_input_gradients(ctx, x, *kernels.transform_backward(x, ctx.how, gradient)), None
+        return *_input_gradients(ctx, x, *backends.of(x.device).transform_backward(x, ctx.how, gradient)), None
 
 
 class _FusedProducts(torch.autograd.Function):

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.kernels.memory import empty
+from nodewise.kernels.devices import CPU, upload
+from nodewise.kernels.memory import empty_like
 from nodewise.ops.aggregation import aggregate
 from nodewise.ops.normalization import Activated, norm_activate_dropout
+from nodewise.ops.resident import resident
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,10 @@ class SparseRows:
     @property
     def shape(self) -> tuple[int, int]:
         return self.pattern.num_nodes, self.pattern.num_sources
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
 
     def first_rows(self, count: int) -> SparseRows:
         pattern = self.pattern.block(count, self.pattern.num_sources)
@@ -52,6 +58,10 @@ class Columns:
     def dtype(self) -> torch.dtype:
         return self.parts[0].dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.parts[0].device
+
 
 @dataclass(frozen=True, eq=False)
 class Constant:
@@ -68,6 +78,10 @@ class Constant:
     def dtype(self) -> torch.dtype:
         return self.tensor.dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.tensor.device
+
     def aggregated(self, graph: Graph) -> Tensor:
         if graph not in self.aggregates:
             self.aggregates[graph] = aggregate(graph, self.tensor)
@@ -77,25 +91,29 @@ class Constant:
 Features: TypeAlias = Tensor | SparseRows | Activated | Columns | Constant
 
 
-def as_features(matrix: Any, dtype: torch.dtype = torch.float32) -> Features:
-    """Convert a NumPy array, a SciPy sparse matrix or a sparse tensor. Sparse input stays sparse."""
+def as_features(matrix: Any, dtype: torch.dtype = torch.float32, device: torch.device = CPU) -> Features:
+    """Convert a NumPy array, a SciPy sparse matrix or a sparse tensor. Sparse input stays sparse.
+
+    A tensor stays on its own device.
+    """
     if isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         entries = matrix.to_sparse_csr()
-        pattern = Graph(entries.crow_indices(), entries.col_indices(), num_sources=matrix.shape[1])
+        pattern = Graph(entries.crow_indices().cpu(), entries.col_indices().cpu(), num_sources=matrix.shape[1])
         return SparseRows(pattern, entries.values().float()[:, None], dtype)
     if isinstance(matrix, Features):
         return matrix
     if sp.issparse(matrix):
         rows = sp.csr_array(matrix)
-        values = torch.from_numpy(rows.data.astype(np.float32))[:, None]
+        values = upload(rows.data.astype(np.float32)[:, None], device)
         return SparseRows(Graph(rows.indptr, rows.indices, num_sources=rows.shape[1]), values, dtype)
-    return torch.from_numpy(np.require(matrix, np.float32, ["C", "W"])).to(dtype)
+    return upload(torch.from_numpy(np.require(matrix, np.float32, ["C", "W"])).to(dtype), device)
 
 
 def to_dense(x: Features) -> Tensor:
     if isinstance(x, SparseRows):
-        places = torch.tensor(x.pattern.destinations), torch.tensor(x.pattern.indices)
-        return torch.zeros(x.shape).index_put_(places, x.values[:, 0], accumulate=True).to(x.dtype)
+        rows, dense = resident(x.pattern, x.device).rows, x.values.new_zeros(x.shape[0] * x.shape[1])
+        places = rows.destinations.long() * x.shape[1] + rows.sources
+        return dense.index_add_(0, places, x.values[:, 0]).view(x.shape).to(x.dtype)
     if isinstance(x, Columns):
         return torch.cat([to_dense(part) for part in x.parts], 1)
     return x if isinstance(x, Tensor) else x.tensor
@@ -113,7 +131,7 @@ def join_columns(blocks: Sequence[Features]) -> Features:
         return Columns(tuple(parts))
     if any(part.requires_grad for part in dense):
         return torch.cat(dense, 1)
-    return torch.cat(dense, 1, out=empty(len(dense[0]), sum(part.shape[1] for part in dense), dtype=dense[0].dtype))
+    return torch.cat(dense, 1, out=empty_like(dense[0], len(dense[0]), sum(part.shape[1] for part in dense)))
 
 
 def dropout(x: Features, rate: float) -> Features:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nodewise.kernels import dense, rectified
-from nodewise.kernels.memory import empty
+from nodewise.kernels.memory import empty_like
 from nodewise.ops.aggregation import aggregate
 from nodewise.ops.checks import check_heads, check_matrix, check_products, check_target
 from nodewise.ops.normalization import Activated
@@ -23,7 +23,7 @@ _MIN_ELEMENTS = 2**17
 def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None = None) -> list[Tensor]:
     """x[:n]·W for each weight W and row count n. One call for them all reads x once, and makes one gradient for it."""
     rows = [x.shape[0]] * len(weights) if rows is None else rows
-    check_products(x.shape, weights, rows)
+    check_products(x.shape, x.device, weights, rows)
     if isinstance(x, Columns):
         pieces = zip(*(weight.split([part.shape[1] for part in x.parts]) for weight in weights), strict=True)
         by_part = [project(part, piece, rows) for part, piece in zip(x.parts, pieces, strict=True)]
@@ -55,7 +55,7 @@ class _DenseProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rows: Sequence[int], *weights: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(x, *weights)
-        outs = tuple(empty(count, each.shape[1], dtype=x.dtype) for each, count in zip(weights, rows, strict=True))
+        outs = tuple(empty_like(x, count, each.shape[1]) for each, count in zip(weights, rows, strict=True))
         for weight, out in zip(weights, outs, strict=True):
             dense.multiply(x[: len(out)], weight, out, add=False)
         return outs
@@ -65,8 +65,8 @@ class _DenseProducts(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, *weights), by_x = ctx.saved_tensors, None
         if ctx.needs_input_grad[0]:
-            by_x = empty(*x.shape, dtype=x.dtype)
-            by_x[len(gradients[0]) :] = 0
+            by_x = empty_like(x, *x.shape)
+            by_x[len(gradients[0]) :].zero_()
             for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
                 dense.multiply(gradient, weight.T, by_x[: len(gradient)], add=index > 0)
         return by_x, None, *(dense.weight_gradient(x[: len(gradient)], gradient) for gradient in gradients)
@@ -74,7 +74,7 @@ class _DenseProducts(torch.autograd.Function):
 
 def project_heads(x: Tensor, weight: Tensor, heads: int = 1, into: Tensor | None = None) -> Tensor:
     """Multiply each head's run of x's columns by its run of the weight's. The result is added to `into`, in place."""
-    check_matrix(weight, "The weight")
+    check_matrix(weight, "The weight", device=x.device)
     check_heads(weight, heads)
     check_matrix(x, "x", columns=heads * weight.shape[0])
     if into is not None:
@@ -89,7 +89,7 @@ class _HeadProducts(torch.autograd.Function):
         ctx.heads = heads
         if into is not None:
             ctx.mark_dirty(into)
-        out = empty(len(x), weight.shape[1], dtype=x.dtype) if into is None else into
+        out = empty_like(x, len(x), weight.shape[1]) if into is None else into
         for part, piece, target in _by_head(heads, x, weight, out):
             dense.multiply(part, piece, target, add=into is not None)
         return out
@@ -99,7 +99,7 @@ class _HeadProducts(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), by_x = ctx.saved_tensors, None
         if ctx.needs_input_grad[1]:
-            by_x = empty(*x.shape, dtype=x.dtype)
+            by_x = empty_like(x, *x.shape)
             for change, piece, target in _by_head(ctx.heads, gradient, weight, by_x):
                 dense.multiply(change, piece.T, target, add=False)
         by_weight = torch.cat([dense.weight_gradient(*pair) for pair in _by_head(ctx.heads, x, gradient)], 1)

@@ -23,6 +23,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from nodewise.dataset import Task
+from nodewise.kernels import devices
 from nodewise.pipeline import memory, resources
 from nodewise.pipeline.interruption import deferred_interrupt
 from nodewise.pipeline.kinds import make_member
@@ -66,7 +67,7 @@ class Fitted:
 
 
 def lane_count(task: Task, memory_limit: float) -> int:
-    if _size(task) >= _LARGE:
+    if _size(task) >= _LARGE or devices.current() != devices.CPU:
         return 1
     return max(1, min(torch.get_num_threads(), _MOST_LANES, memory.limit(memory_limit) // _WORKER_BYTES))
 

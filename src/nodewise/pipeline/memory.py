@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import psutil
+import torch
 
 from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
+from nodewise.kernels import devices
 from nodewise.nn import Shape
 from nodewise.pipeline.preparation import only_scales
 from nodewise.recipes import Recipe
@@ -179,16 +181,17 @@ def _private_bytes(array: Any) -> int:
     return 0 if array is None or isinstance(base, np.memmap) else array.nbytes
 
 
-def limit(limit_gib: float) -> int:
-    """In bytes, for each process: the limit or, if that is 0, its share of what its machine has."""
+def limit(limit_gib: float, device: torch.device = devices.CPU) -> int:
+    """In bytes, for each process: the limit or, if that is 0, its share of what its machine has, and of a GPU."""
     team = ranks.current()
-    return int(team.least(limit_gib * GIB or _machine_bytes(team.local_size)))
+    on_gpu = math.inf if device == devices.CPU else torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved()
+    return int(team.least(limit_gib * GIB or min(on_gpu, _machine_bytes(team.local_size))))
 
 
-def check(needed: int, limit_gib: float) -> None:
-    """Refuse a job that needs more than the limit or, if that is 0, more than this machine has."""
-    if needed > (most := limit(limit_gib)):
-        source = "--memory allows" if limit_gib else "this machine has"
+def check(needed: int, limit_gib: float, device: torch.device = devices.CPU) -> None:
+    """Refuse a job that needs more than `limit`."""
+    if needed > (most := limit(limit_gib, device)):
+        source = "--memory allows" if limit_gib else "this machine has" + " for its GPU" * (device != devices.CPU)
         raise InputError(
             f"Training needs about {round(needed / GIB, 2):,} GiB of memory, "
             f"and {source} {round(most / GIB, 2):,} GiB. "

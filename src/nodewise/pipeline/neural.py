@@ -15,6 +15,7 @@ from nodewise.dataset import Labels, Matrix, Task
 from nodewise.errors import InputError
 from nodewise.features.scaling import Scaled
 from nodewise.graph import Graph
+from nodewise.kernels import devices
 from nodewise.nn import Network, Shape
 from nodewise.pipeline import calibration, resources
 from nodewise.pipeline.memory import NetworkMemory
@@ -43,25 +44,24 @@ class NeuralPredictor(TrainedPredictor):
         plan = choose_plan(needs, job.memory)
         self.recipe, self.plan, self.blockwise = plan.recipe, plan.kind, plan.blockwise
         job.announce(str(plan))
-        with (
-            torch.random.fork_rng([]),
-            resources.using_threads(resources.useful_threads(recipe, self.shape, task.graph)),
-        ):
-            torch.default_generator.manual_seed(recipe.training.seed)
+        threads = resources.useful_threads(recipe, self.shape, task.graph)
+        with devices.seeded(recipe.training.seed), resources.using_threads(threads):
             self._build(task.train.multilabel, job.module)
             if isinstance(network := self.classifier.network, Network):
                 network.recomputes = plan.kind == "recomputed"
-            inputs = self._planned(inputs)
             self._start_at_label_shares(task)
+            inputs = self._planned(inputs)
             self.history = training.train(
                 self.classifier, inputs, task.train, task.valid, job.progress, job.checkpoint, job.stop
             )
         self._tune_correction(task, job)
 
     def _planned(self, inputs: training.Inputs) -> training.Inputs:
-        """Ranks divide the inference by its blocks."""
+        """Move the network to the job's device, and send the batches there. Ranks divide inference by its blocks."""
+        network, device = self.classifier.network, devices.current()
         blockwise = self.blockwise or inputs.graph.is_large or ranks.current().size > 1
-        return replace(inputs, blockwise=blockwise and isinstance(self.classifier.network, Network))
+        network.to(device)
+        return replace(inputs, blockwise=blockwise and isinstance(network, Network), device=device)
 
     def _measure(self, inputs: training.Inputs, task: Task) -> Shape:
         """Only training labels go into CS-GNN's label smoothness."""
@@ -122,7 +122,8 @@ class NeuralPredictor(TrainedPredictor):
         return self.classifier.activate(logits).numpy()
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {_WEIGHTS + name: value.numpy() for name, value in self.classifier.network.state_dict().items()}
+        weights = self.classifier.network.state_dict()
+        arrays = {_WEIGHTS + name: value.cpu().numpy() for name, value in weights.items()}
         arrays |= {_PREPARATION + name: value for name, value in self.preparation.fitted.items()}
         record = {"shape": asdict(self.shape), "multilabel": self.classifier.multilabel, "blockwise": self.blockwise}
         return record, arrays

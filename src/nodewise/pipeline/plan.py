@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from nodewise.kernels import devices
 from nodewise.pipeline import memory
 from nodewise.pipeline.memory import GIB, NetworkMemory
 from nodewise.recipes import Recipe
@@ -32,9 +33,9 @@ class Plan:
 
 def choose_plan(network: NetworkMemory, limit_gib: float) -> Plan:
     """The first that fits. If none does, the job is refused with the smallest one's need."""
-    most, plans = memory.limit(limit_gib), list(_plans(network))
+    most, plans = memory.limit(limit_gib, devices.current()), list(_plans(network))
     plan = next((each for each in plans if each.needed <= most), min(plans, key=lambda each: each.needed))
-    memory.check(plan.needed, limit_gib)
+    memory.check(plan.needed, limit_gib, devices.current())
     return plan
 
 

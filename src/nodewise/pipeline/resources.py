@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import psutil
 import torch
@@ -11,6 +12,7 @@ import torch
 from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
+from nodewise.kernels import backends, devices
 from nodewise.kernels.dense import has_bfloat16
 from nodewise.nn import Shape
 from nodewise.recipes import Recipe
@@ -20,10 +22,26 @@ _BFLOAT16_FROM = 2**21  # Smaller layers sit in the cache, where conversions cos
 _THREADS_FROM = 2**19  # Smaller layers are done before a second thread wakes.
 
 
-def resolve_device(device: str) -> str:
-    if device not in ("auto", "cpu"):
-        raise InputError(f"The device '{device}' is not available: nodewise runs on the CPU. Use --device cpu.")
-    return "cpu"
+def resolve_device(name: str) -> torch.device:
+    """`auto` is the CPU, until the GPU path has passed its tests on a GPU. Under torchrun, `cuda` is one GPU each."""
+    if name in ("auto", "cpu"):
+        return devices.CPU
+    if not (given := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise InputError(f"--device must be auto, cpu, cuda or cuda:N, not '{name}'.")
+    index, count = int(given[1] or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if index >= count:
+        cause = f"PyTorch finds {count} GPUs" if torch.version.cuda else "this build of PyTorch has no CUDA"
+        raise InputError(f"The device cuda:{index} is not available: {cause}. Use --device cpu.")
+    backends.of(device := torch.device("cuda", index))
+    return device
+
+
+def using_device(name: str | torch.device) -> AbstractContextManager[None]:
+    return devices.using(resolve_device(str(name)))
+
+
+def _has_bfloat16() -> bool:
+    return has_bfloat16() if devices.current() == devices.CPU else torch.cuda.is_bf16_supported(False)
 
 
 def _layer_size(recipe: Recipe, graph: Graph) -> int:
@@ -47,7 +65,7 @@ def resolve_precision(recipe: Recipe, graph: Graph) -> str:
     safe = not recipe.flag.step and recipe.model.kind != "cs-gnn"
     return (
         "bfloat16"
-        if safe and ranks.current().least(has_bfloat16()) and _layer_size(recipe, graph) >= _BFLOAT16_FROM
+        if safe and ranks.current().least(_has_bfloat16()) and _layer_size(recipe, graph) >= _BFLOAT16_FROM
         else "float32"
     )
 

@@ -6,13 +6,14 @@ from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from nodewise.dataset import Labels
 from nodewise.errors import InputError
 from nodewise.graph import REORDER_FROM, Graph, Normalization
-from nodewise.kernels import threads
-from nodewise.kernels.aggregation import weighted_sum
-from nodewise.kernels.memory import empty
+from nodewise.kernels import backends, devices, threads
+from nodewise.kernels.memory import empty_like
+from nodewise.kernels.rows import Rows
 
 NORMALIZATIONS: tuple[Normalization, ...] = get_args(Normalization)
 
@@ -41,42 +42,46 @@ def diffuse(
 def _iterate(
     graph: Graph, kind: Normalization, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
 ) -> np.ndarray:
-    current, following, restart = (empty(*start.shape) for _ in range(3))
-    current.numpy()[:] = start
-    np.multiply(start, 1 - alpha, out=restart.numpy())
-    free = np.ones(graph.num_nodes, bool)
+    free, restart = np.ones(graph.num_nodes, bool), start * np.float32(1 - alpha)
     if held is not None:
         # A row with no edges and a full restart never changes, and costs nothing.
-        restart.numpy()[held], free[held] = start[held], False
+        restart[held], free[held] = start[held], False
+    device = devices.current()
+    base, weighted_sum = devices.upload(restart, device), backends.of(device).weighted_sum
+    current, following = empty_like(base, *start.shape), empty_like(base, *start.shape)
+    current.copy_(devices.upload(start, device))
     # A large graph's coefficients are worked out again at each step, a block at a time.
     kept = None if graph.is_large else list(_coefficients([(slice(None), graph)], kind, alpha, free))
-    ranges = threads.even_ranges(*start.shape)
     for step in range(steps):
-        for rows, indptr, indices, weights in kept or _coefficients(graph.row_blocks(), kind, alpha, free):
-            weighted_sum(indptr, indices, weights, current, restart[rows], following[rows])
+        for rows, pattern, weights in kept or _coefficients(graph.row_blocks(), kind, alpha, free):
+            weighted_sum(pattern, weights, current, base[rows], following[rows])
         current, following = following, current
         if clip and step < steps - 1:
-            threads.run(_clip_rows, ranges, current.numpy())
-    return current.numpy()
+            _clip(current)
+    return current.cpu().numpy()
 
 
 def _coefficients(
     blocks: Iterable[tuple[slice, Graph]], kind: Normalization, alpha: float, free: np.ndarray
-) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-    """Each block's rows, and α S for those of them that are `free`, in CSR form."""
+) -> Iterator[tuple[slice, Rows, Tensor]]:
+    """Each block's rows, and α S for those of them that are `free`."""
+    device = devices.current()
     for rows, block in blocks:
         indptr, indices, weights = block.indptr, block.indices, block.normalized(kind).values * np.float32(alpha)
         if not free[rows].all():
             kept = np.repeat(free[rows], np.diff(indptr))
             indptr = np.append(0, np.cumsum(np.diff(indptr) * free[rows]))
             indices, weights = indices[kept], weights[kept]
-            indptr.flags.writeable = indices.flags.writeable = False  # As a graph's are, which saves a compilation.
-        yield rows, indptr, indices, weights[:, None]
+        yield rows, Rows(indptr, indices, block.num_sources, device), devices.upload(weights[:, None], device)
 
 
-def _clip_rows(first: int, last: int, scores: np.ndarray) -> None:
-    """On the kernel's threads: PyTorch's would go on spinning beside them."""
-    np.clip(scores[first:last], 0, 1, out=scores[first:last])
+def _clip(scores: Tensor) -> None:
+    """On the CPU, with the kernel's threads: PyTorch's would go on spinning beside them."""
+    if not scores.is_cpu:
+        scores.clamp_(0, 1)
+        return
+    values = scores.numpy()
+    threads.run(lambda a, b: np.clip(values[a:b], 0, 1, out=values[a:b]), threads.even_ranges(*values.shape))
 
 
 def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:

@@ -13,8 +13,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast, get_args
 
-import tomli_w
-
 from nodewise.errors import InputError
 from nodewise.recipes import settings as tables
 
@@ -212,6 +210,8 @@ class Recipe:
         return tree
 
     def to_toml(self) -> str:
+        import tomli_w
+
         return tomli_w.dumps(self.to_dict())
 
 

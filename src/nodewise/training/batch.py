@@ -1,17 +1,20 @@
 """A batch: the part of the graph and the features that some nodes' outputs depend on."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nodewise import ops
-from nodewise.dataset import Matrix
+from nodewise.dataset import Labels, Matrix
 from nodewise.features.scaling import Scaled
 from nodewise.graph import REORDER_FROM, Graph
+from nodewise.kernels.devices import CPU, upload
 from nodewise.nn.blockwise import Blockwise, LazyRows
 from nodewise.sampling import Sampler, rings
 
@@ -25,12 +28,23 @@ class Inputs:
     side: np.ndarray | None = None
     blockwise: bool = False
     """Whether inference should go a block of rows at a time."""
+    device: torch.device = CPU
+    """Where batches go."""
 
-    def rows(self, nodes: np.ndarray | slice | None, dtype: torch.dtype) -> tuple[ops.Features, Tensor | None]:
-        """The features and the side information of these nodes, or of all."""
-        features, side = (each if each is None or nodes is None else each[nodes] for each in (self.features, self.side))
-        features = features[:] if isinstance(features, Scaled) else features
-        return ops.as_features(features, dtype), None if side is None else ops.to_dense(ops.as_features(side, dtype))
+    def rows(self, nodes: np.ndarray | slice | None, dtype: torch.dtype) -> ops.Features:
+        """The features of these nodes, or of all."""
+        features = self.features if nodes is None else self.features[nodes]
+        return ops.as_features(features[:] if isinstance(features, Scaled) else features, dtype, self.device)
+
+    def batch(
+        self, nodes: np.ndarray | None, blocks: Any, targets: np.ndarray, dtype: torch.dtype, graph: Any = None
+    ) -> Batch:
+        """A batch of these nodes, or of all. `targets` are rows of the network's output."""
+        lazy, side = isinstance(blocks, Blockwise), self.side
+        x = LazyRows(lambda rows: self.rows(rows, dtype)) if lazy else self.rows(nodes, dtype)
+        beside = None if side is None else ops.as_features(side if nodes is None else side[nodes], dtype, self.device)
+        numbers = np.arange(self.graph.num_nodes) if nodes is None else nodes
+        return Batch(numbers, blocks, x, cast(Tensor | None, beside), upload(targets, self.device), graph)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +62,11 @@ class Batch:
     """All the edges among `nodes`. A sampled batch doesn't have them."""
     label_columns: Tensor | None = None
     """Label input, to go beside x."""
+    truth: Tensor | None = None
+    """The labels of the first targets. Any further targets are for consistency training."""
+
+    def scored_on(self, labels: Labels) -> Batch:
+        return replace(self, truth=upload(labels.values.astype(np.int64), self.target_rows.device))
 
     @property
     def joined(self) -> Any:
@@ -72,10 +91,10 @@ class Reach:
 def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.dtype) -> Batch:
     graph = inputs.graph
     if reach.hops is None or len(targets) == graph.num_nodes:
-        return Batch(np.arange(graph.num_nodes), graph, *inputs.rows(None, dtype), torch.tensor(targets), graph)
+        return inputs.batch(None, graph, targets, dtype, graph)
     if not any(reach.hops):
         alone = _edgeless(len(targets))
-        return Batch(targets, alone, *inputs.rows(targets, dtype), torch.arange(len(targets)), alone)
+        return inputs.batch(targets, alone, np.arange(len(targets)), dtype, alone)
     nodes, sizes = _layer_sizes(graph, targets, reach.hops, reach)
     part = graph.subgraph(nodes)
     blocks = [
@@ -84,7 +103,7 @@ def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.
     ]
     order = np.argsort(nodes[: len(targets)])
     target_rows = order[np.searchsorted(nodes[order], targets)]
-    return Batch(nodes, blocks, *inputs.rows(nodes, dtype), torch.from_numpy(target_rows), part)
+    return inputs.batch(nodes, blocks, target_rows, dtype, part)
 
 
 def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach: Reach) -> tuple[np.ndarray, list[int]]:
@@ -102,9 +121,8 @@ def _layer_sizes(graph: Graph, targets: np.ndarray, hops: Sequence[bool], reach:
 
 def blockwise_batch(inputs: Inputs, targets: np.ndarray, dtype: torch.dtype) -> Batch:
     """The whole graph, with no feature read until its block is computed."""
-    blocks, x = Blockwise(inputs.graph), LazyRows(lambda rows: inputs.rows(rows, dtype)[0])
-    side = None if inputs.side is None else ops.to_dense(ops.as_features(inputs.side, dtype))
-    return Batch(np.arange(inputs.graph.num_nodes), blocks, x, side, torch.tensor(targets), blocks)
+    blocks = Blockwise(inputs.graph)
+    return inputs.batch(None, blocks, targets, dtype, blocks)
 
 
 def sampled_batch(
@@ -114,7 +132,7 @@ def sampled_batch(
     blocks: list[Graph] = []
     for hop in hops:
         blocks.append(sampled.pop(0) if hop else _edgeless(blocks[-1].num_nodes if blocks else len(nodes)))
-    return Batch(nodes, blocks, *inputs.rows(nodes, dtype), torch.arange(len(targets)))
+    return inputs.batch(nodes, blocks, np.arange(len(targets)), dtype)
 
 
 def _edgeless(nodes: int) -> Graph:

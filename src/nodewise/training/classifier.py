@@ -1,19 +1,32 @@
 """A network with label input and label reuse (Bag of Tricks, Wang et al. 2021) around it."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nodewise import ops
+from nodewise import ops, ranks
 from nodewise.dataset import Labels
 from nodewise.errors import DivergenceError, InputError
+from nodewise.kernels import backends
+from nodewise.kernels.devices import upload
 from nodewise.kernels.memory import empty
+from nodewise.kernels.replay import Replay
 from nodewise.nn import CSGNNConv, Network
 from nodewise.nn.blockwise import Blockwise
 from nodewise.recipes import Recipe
 from nodewise.training.batch import Batch, Inputs, Reach, blockwise_batch, exact_batch
+
+_REPLAYED_BELOW = 2**23  # Elements of a hidden layer. A larger one's kernels take longer than their launches.
+
+
+class Shown(NamedTuple):
+    """The rows of a batch's label columns that hold a label, and the flat offsets of their ones."""
+
+    rows: Tensor
+    ones: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,31 +66,51 @@ class Classifier:
         logits = self.network(batch.blocks, x)
         if logits.shape != (len(x), self.classes):
             raise InputError(f"The module must return ({len(x)}, {self.classes}) logits, not {tuple(logits.shape)}.")
-        return logits[batch.target_rows]
+        return logits.index_select(0, batch.target_rows)
 
     def activate(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.multilabel else logits.softmax(1)
 
+    def replay(self, inputs: Inputs) -> Replay:
+        """For a step that is repeated on the whole graph. Where the back end can, it is recorded as a CUDA graph."""
+        network, model, graph = self.network, self.recipe.model, inputs.graph
+        fixed = isinstance(network, Network) and not (network.recomputes or inputs.blockwise)
+        small = max(graph.num_nodes * model.width * model.heads, graph.num_entries) < _REPLAYED_BELOW
+        alone = self.recipe.sampler.kind in ("auto", "full") and ranks.current().size == 1
+        return Replay(inputs.device, backends.of(inputs.device).replays and fixed and small and alone)
+
     def choose_shown(self, count: int) -> np.ndarray:
-        """Which of the training labels to show for one epoch. The loss is taken on the others."""
-        if not self.recipe.label_input.rate:
-            return np.zeros(count, bool)
-        draws = torch.rand(count).numpy()
-        # The highest draw is never shown, so that even a handful of labels leaves one to learn from.
-        return (draws < self.recipe.label_input.rate) & (draws < draws.max())
+        """Which of the training labels to show for one epoch. The loss is taken on the others, of which one is left.
+
+        Their number is fixed, so that every step has the same shape.
+        """
+        shown, rate = np.zeros(count, bool), self.recipe.label_input.rate
+        if rate:
+            number = min(round(rate * count), count - 1)
+            shown[np.argpartition(torch.rand(count).numpy(), number)[:number]] = True
+        return shown
+
+    def place(self, batch: Batch, labels: Labels) -> Shown | None:
+        """Where `show` puts these labels. None without label input."""
+        if not self.recipe.label_input.rate or batch.graph is None:
+            return None
+        inside, device = labels.among(batch.nodes), batch.target_rows.device
+        places, classes = np.nonzero(inside.values) if self.multilabel else (slice(None), inside.values)
+        return Shown(upload(inside.nodes, device), upload(inside.nodes[places] * self.classes + classes, device))
 
     @torch.no_grad()
-    def show(self, batch: Batch, shown: Labels) -> Batch:
+    def show(self, batch: Batch, shown: Shown | None) -> Batch:
         """The exact batch with its label columns: the shown labels and, with reuse, predictions for the other nodes."""
-        if not self.recipe.label_input.rate or batch.graph is None:
+        if shown is None or batch.graph is None:
             return batch
-        inside = shown.among(batch.nodes)
-        rows = torch.from_numpy(inside.nodes)
-        labels = torch.from_numpy(inside.indicators(self.classes)).to(self.dtype)
-        columns = empty(len(batch.nodes), self.classes, dtype=self.dtype).zero_().index_copy_(0, rows, labels)
+        count, device = len(batch.nodes), shown.rows.device
+        columns = empty(count, self.classes, dtype=self.dtype, device=device).zero_()
+        columns.view(-1).index_fill_(0, shown.ones, 1)
         for _ in range(self.recipe.label_input.reuse):
-            everyone = replace(batch, blocks=batch.graph, target_rows=torch.arange(len(columns)), label_columns=columns)
-            columns = self.activate(self.logits(everyone)).to(self.dtype).index_copy_(0, rows, labels)
+            rows = torch.arange(count, device=device)
+            everyone = replace(batch, blocks=batch.graph, target_rows=rows, label_columns=columns)
+            columns = self.activate(self.logits(everyone)).to(self.dtype).index_fill_(0, shown.rows, 0)
+            columns.view(-1).index_fill_(0, shown.ones, 1)
         return replace(batch, label_columns=columns)
 
 
@@ -93,18 +126,18 @@ class Inference:
         self.classifier, self.known = classifier, known
         self.layers = classifier.calibrated_layers if calibrating else []
         self.batch = classifier.batch(inputs, targets, whole=bool(self.layers))
-        self.reuse = classifier.recipe.label_input.reuse
-        if not self.reuse:  # The input is then the same at every call.
-            batch = classifier.show(self.batch, known)
-            x = batch.joined
-            self.batch = replace(batch, x=ops.Constant(x) if isinstance(x, Tensor) else x, label_columns=None)
+        self._shown, self._replay = classifier.place(self.batch, known), classifier.replay(inputs)
+        if not classifier.recipe.label_input.reuse:  # The input is then the same at every call.
+            x, self._shown = classifier.show(self.batch, self._shown).joined, None
+            self.batch = replace(self.batch, x=ops.Constant(x) if isinstance(x, Tensor) else x)
 
     @torch.no_grad()
     def __call__(self) -> Tensor:
+        """The logits, on the CPU."""
         self.classifier.network.eval()
         for layer in self.layers:
             layer.calibrating = True
-        logits = self.classifier.logits(self.classifier.show(self.batch, self.known) if self.reuse else self.batch)
+        logits = self._replay(lambda: self.classifier.logits(self.classifier.show(self.batch, self._shown))).cpu()
         for layer in self.layers:
             layer.calibrating = False
         if not logits.isfinite().all():

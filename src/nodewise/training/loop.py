@@ -6,10 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
+
+import torch
 
 from nodewise import metrics, ranks
 from nodewise.dataset import Labels
+from nodewise.kernels import devices
 from nodewise.kernels.memory import recycling
 from nodewise.training.batch import Inputs
 from nodewise.training.classifier import Classifier, Inference, divergence
@@ -36,7 +39,7 @@ def train(
     """Train in place. The network keeps the weights of its best validation epoch, or its last without validation."""
     for value in classifier.network.state_dict().values():  # A user's own module may start differently on each rank.
         ranks.current().broadcast(value)
-    source, objective = batch_source(classifier, inputs, known), Objective(classifier, known, inputs.graph.num_nodes)
+    source, objective = batch_source(classifier, inputs, known), Objective(classifier, inputs, known)
     state = State(classifier.network, classifier.recipe.training, validates=bool(len(valid)))
     checkpoint, judged = Checkpoint(checkpoint_path), replace(classifier, network=state.judged)
     inference = Inference(judged, inputs, known, valid.nodes, calibrating=True) if len(valid) else None
@@ -62,19 +65,21 @@ def train(
 
 def _train_epoch(state: State, source: Source, objective: Objective) -> float:
     state.network.train()
-    objective.epoch, losses = len(state.history.epochs) + 1, []
-    team = ranks.current()
+    objective.start_epoch(len(state.history.epochs) + 1)
+    team, total, steps = ranks.current(), torch.zeros((), device=objective.device), 0
     team.share_random_state()
-    for batch, labels in source():
-        loss = objective.backward(batch, labels) if batch else 0.0
-        losses.append(team.pool_gradients(state.optimizer.parameters, loss, len(labels)))
-        if not math.isfinite(losses[-1]):
-            raise divergence("The training loss")
+    devices.follow_host_generator(objective.device)
+    for batch in source():
+        loss, nodes = (objective.backward(batch), len(cast(torch.Tensor, batch.truth))) if batch else (None, 0)
+        total += team.pool_gradients(state.optimizer.parameters, loss, nodes)
         state.optimizer.step(state.learning_rate)
+        steps += 1
     if team.size > 1:
         team.average(list(state.network.buffers()))
     state.average()
-    return sum(losses) / len(losses)
+    if not math.isfinite(mean := total.item() / steps):  # Only now, so that no step waits for a GPU.
+        raise divergence("The training loss")
+    return mean
 
 
 def _validate(inference: Inference, valid: Labels) -> tuple[float, float | None]:
@@ -84,5 +89,5 @@ def _validate(inference: Inference, valid: Labels) -> tuple[float, float | None]
     scorable = metrics.can_score(metric, valid.values)
     score = metrics.score(metric, valid.values, classifier.activate(logits).numpy()) if scorable else None
     # Ranks that scored a hair apart would stop at different epochs.
-    agreed = ranks.current().least
-    return agreed(supervised_loss(classifier.recipe, logits, valid).item()), score if score is None else agreed(score)
+    agreed, truth = ranks.current().least, torch.tensor(valid.values, dtype=torch.int64)
+    return agreed(supervised_loss(classifier.recipe, logits, truth).item()), score if score is None else agreed(score)

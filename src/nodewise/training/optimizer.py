@@ -14,7 +14,7 @@ class Optimizer:
     def __init__(self, network: nn.Module, settings: TrainingSettings) -> None:
         self.parameters, self.settings = list(network.parameters()), settings
         self.means, self.squares = ([torch.zeros_like(each) for each in self.parameters] for _ in range(2))
-        self.steps = [torch.zeros(()) for _ in self.parameters]
+        self.steps = [torch.zeros((), device=each.device) for each in self.parameters]
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -1,6 +1,5 @@
 """Where an epoch's batches come from. Full batch is a source of one batch.
 
-A source yields each batch with the labels of its first targets. Any further targets are for consistency training.
 With several ranks, each gets its part of every batch: None, if no labelled target is left for it.
 """
 
@@ -9,19 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
-import torch
 
 from nodewise import ranks, sampling
 from nodewise.dataset import Labels
+from nodewise.kernels.devices import CPU, next_seed, upload
 from nodewise.nn import Network
-from nodewise.ops.normalization import next_seed
 from nodewise.training.batch import Batch, Inputs, sampled_batch
 from nodewise.training.classifier import Classifier
 
-Source: TypeAlias = Callable[[], Iterator[tuple[Batch | None, Labels]]]
+Source: TypeAlias = Callable[[], Iterator[Batch | None]]
 
 
 def batch_source(classifier: Classifier, inputs: Inputs, train: Labels) -> Source:
@@ -38,14 +36,14 @@ class _FullBatch:
         targets = np.concatenate([train.nodes[self.own], others[self.own]])
         self.batch = classifier.batch(inputs, targets, training=True, whole=bool(classifier.calibrated_layers))
 
-    def __call__(self) -> Iterator[tuple[Batch | None, Labels]]:
+    def __call__(self) -> Iterator[Batch | None]:
         shown = self.classifier.choose_shown(len(self.train))
-        batch, hidden = self.classifier.show(self.batch, self.train[shown]), ~shown[self.own]
-        scored = torch.from_numpy(np.concatenate([hidden, self.others]))
-        yield (
-            replace(batch, target_rows=batch.target_rows[scored]) if hidden.any() else None,
-            self.train[self.own][hidden],
-        )
+        batch = self.classifier.show(self.batch, self.classifier.place(self.batch, self.train[shown]))
+        hidden = ~shown[self.own]
+        if shown.any():
+            scored = upload(np.flatnonzero(np.concatenate([hidden, self.others])), batch.target_rows.device)
+            batch = replace(batch, target_rows=batch.target_rows.index_select(0, scored))
+        yield batch.scored_on(self.train[self.own][hidden]) if hidden.any() else None
 
 
 class _Sampled:
@@ -64,36 +62,34 @@ class _Sampled:
         }
         size = self.settings.fanout if self.settings.kind == "neighbor" else self.settings.layer_size
         sampler = kinds[self.settings.kind](inputs.graph, size)
-        self.sample = partial(
-            sampled_batch, inputs, hops=classifier.network.hops, sampler=sampler, dtype=classifier.dtype
-        )
+        self.network, self.device = classifier.network, inputs.device
+        self.sample = partial(sampled_batch, inputs, hops=self.network.hops, sampler=sampler, dtype=classifier.dtype)
         self.whole = classifier.batch(inputs, train.nodes, whole=True) if classifier.recipe.label_input.rate else None
 
-    def __call__(self) -> Iterator[tuple[Batch | None, Labels]]:
-        shown = self.classifier.choose_shown(len(self.train))
-        columns = self.classifier.show(self.whole, self.train[shown]).label_columns if self.whole else None
-        generator, hidden = np.random.default_rng(next_seed()), self.train[~shown]
+    def __call__(self) -> Iterator[Batch | None]:
+        classifier, whole, own = self.classifier, self.whole, ranks.current().own
+        shown = classifier.choose_shown(len(self.train))
+        columns = classifier.show(whole, classifier.place(whole, self.train[shown])).label_columns if whole else None
+        generator, hidden = np.random.default_rng(int(next_seed())), self.train[~shown]
         count = min(len(hidden), self.settings.batches or math.ceil(len(hidden) / self.settings.batch_size))
         parts = [hidden[rows] for rows in np.array_split(generator.permutation(len(hidden)), count)]
 
-        own = ranks.current().own
-
-        def prepare(labels: Labels) -> tuple[Batch | None, Labels]:
+        def prepare(labels: Labels) -> Batch | None:
             others = generator.choice(self.others, min(len(labels), len(self.others)), replace=False)
             seed, labels = int(generator.integers(2**31)), labels[own]
             if not len(labels):
-                return None, labels
+                return None
             batch = self.sample(np.concatenate([labels.nodes, others[own]]), seed=seed)
-            shown_here = None if columns is None else columns.index_select(0, torch.from_numpy(batch.nodes))
-            return replace(batch, label_columns=shown_here), labels
+            if self.device != CPU:
+                self.network.load_blocks(cast(list, batch.blocks), self.device)
+            shown_here = None if columns is None else columns.index_select(0, upload(batch.nodes, self.device))
+            return replace(batch, label_columns=shown_here).scored_on(labels)
 
         return _one_ahead(prepare, parts)
 
 
-def _one_ahead(
-    prepare: Callable[[Labels], tuple[Batch | None, Labels]], parts: Sequence[Labels]
-) -> Iterator[tuple[Batch | None, Labels]]:
-    """Prepare each batch in a thread while the one before it trains."""
+def _one_ahead(prepare: Callable[[Labels], Batch | None], parts: Sequence[Labels]) -> Iterator[Batch | None]:
+    """Prepare each batch, and copy it to the device, in a thread while the one before it trains."""
     with ThreadPoolExecutor(1) as worker:
         ready = prepare(parts[0])
         for part in parts[1:]:

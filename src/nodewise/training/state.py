@@ -60,10 +60,9 @@ class State:
         return [*self.network.state_dict().values(), *self.optimizer.tensors, *means]
 
     def tensors(self) -> dict[str, Tensor]:
-        live = {str(index): value.clone() for index, value in enumerate(self._live())}
-        return (
-            live | {"random": torch.get_rng_state()} | {_BEST + name: each for name, each in self.best_weights.items()}
-        )
+        live = {str(index): value.to("cpu", copy=True) for index, value in enumerate(self._live())}
+        best = {_BEST + name: each.cpu() for name, each in self.best_weights.items()}
+        return live | best | {"random": torch.get_rng_state()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         for index, value in enumerate(self._live()):
