@@ -65,7 +65,8 @@ def compare(name, precision, options, deadline):
             done = subprocess.run(
                 [*command, "--side", name, side, precision],
                 env=os.environ | {"NODEWISE_BACKEND": side if side in OURS else "torch"},
-                timeout=max(0, min(SIDE_SECONDS, deadline - time.monotonic())), capture_output=True, text=True, check=True,
+                timeout=max(0, min(SIDE_SECONDS, deadline - time.monotonic())),
+                capture_output=True, text=True, check=True,
             )  # fmt: skip
             result = results[side] = json.loads(done.stdout.splitlines()[-1])
             outcome = f"{1e3 * result['seconds']:.2f} ms, {result['gib']:.2f} GiB"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nodewise.errors import InputError
-from nodewise.pipeline import destinations, output
+from nodewise.io import destinations, output
 
 LABEL = "segment"
 

@@ -18,7 +18,8 @@ from nodewise.dataset import Dataset
 from nodewise.errors import InputError
 from nodewise.evaluation.breakdown import Breakdown
 from nodewise.evaluation.holdout import Score
-from nodewise.pipeline import changes, destinations, export, output, resources, store
+from nodewise.io import destinations, output
+from nodewise.pipeline import changes, export, resources, store
 from nodewise.pipeline.predictor import Predictor
 from nodewise.pipeline.table import FIRST_COLUMNS, prediction_tables
 from nodewise.recipes import Recipe

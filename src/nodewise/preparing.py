@@ -6,9 +6,8 @@ from typing import Any
 
 from nodewise.dataset import Dataset
 from nodewise.errors import InputError
-from nodewise.io import load
+from nodewise.io import destinations, load, output
 from nodewise.io.store import STORE_FILE, write_store
-from nodewise.pipeline import destinations, output
 
 
 def prepare(data: Any, out: str | os.PathLike[str], **options: Any) -> Dataset:

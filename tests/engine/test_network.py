@@ -47,12 +47,15 @@ def test_the_skeleton_adds_residuals_before_the_norm(norm, nodes, width):
     graph, x = plain.random_graph(nodes, 4 * nodes), torch.randn(nodes, 5)
     model = {"kind": "gcn", "layers": 4, "width": width, "skip": True, "residual": True, "norm": norm}
     network = Network(Recipe.from_dict({"model": model}), Shape(5, 3))
-    h, previous = x.double(), 0
-    for layer, step in zip(network.layers, network.transitions, strict=False):
-        assert (layer.bias is None) == (norm != "none")
-        previous = plain.gcn(layer, graph, h) + previous
-        how = (None, 1, 0) if norm == "none" else (norm, step.scale, step.shift)
-        h = plain.norm_activate(previous, *how, "relu")
+    assert all((layer.bias is None) == (norm != "none") for layer in network.layers[:-1])
+    margin = 0
+    while margin < 2e-6:  # Rounding can move a value across ReLU's kink, where the gradient jumps.
+        h, previous, margin = x.normal_().double(), 0, 1
+        for layer, step in zip(network.layers, network.transitions, strict=False):
+            previous = plain.gcn(layer, graph, h) + previous
+            how = (None, 1, 0) if norm == "none" else (norm, step.scale, step.shift)
+            before = plain.norm_activate(previous, *how, "none")
+            h, margin = before.relu(), min(margin, before.abs().min())
     assert_same_gradients(network(graph, x), plain.gcn(network.layers[-1], graph, h), list(network.parameters()))
 
 

@@ -8,6 +8,7 @@ from nodewise import ops
 from nodewise.nn import NormActivateDropout
 
 pytestmark = each_back_end
+each_method = pytest.mark.parametrize("skip_zeros", [False, True], ids=["tiles", "rectified"])
 each_norm = pytest.mark.parametrize("norm", [None, "batch", "stored", "layer"])
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
@@ -43,11 +44,11 @@ def check_transform(norm, rows, width, dtype, activation, rate):
     assert_matches(lambda *given: ours(*given).tensor, reference, *inputs(rows, width, dtype))
 
 
-def check_products(norm, rows, width, dtype, outputs, counts):
-    ours, reference = transforms(norm, rows, width, "relu", 0.4)
+def check_products(norm, rows, width, dtype, outputs, counts, skip_zeros, activation="relu"):
+    ours, reference = transforms(norm, rows, width, activation, 0.4)
 
     def fused(x, scale, shift, *weights):
-        return torch.cat([out.flatten() for out in ours(x, scale, shift).products(weights, counts)])
+        return torch.cat([out.flatten() for out in ours(x, scale, shift).products(weights, counts, skip_zeros)])
 
     def separate(x, scale, shift, *weights):
         h = reference(x, scale, shift)
@@ -74,23 +75,45 @@ def test_a_transform_of_several_ranges(norm):
 @each_norm
 @each_dtype
 @numba_only
-def test_fused_products_at_odd_widths(norm, dtype):
+@each_method
+def test_fused_products_at_odd_widths(norm, dtype, skip_zeros):
     for width, outputs in zip([*WIDTHS[1:], 96, 97, 192], [*WIDTHS[::-1], 128, 129], strict=True):
-        check_products(norm, 101, width, dtype, [outputs, 3], [101, 50])
+        check_products(norm, 101, width, dtype, [outputs, 3], [101, 50], skip_zeros)
 
 
 @each_norm
 @pytest.mark.parametrize("counts", [(1600, 385), (1, 1599), (384, 96), (0, 97)])
 @numba_only
-def test_fused_products_of_several_ranges_with_fewer_rows(norm, counts):
-    check_products(norm, 1600, 200, torch.float32, [65, 9], counts)
+@each_method
+def test_fused_products_of_several_ranges_with_fewer_rows(norm, counts, skip_zeros):
+    check_products(norm, 1600, 200, torch.float32, [65, 9], counts, skip_zeros)
+
+
+@each_dtype
+@numba_only
+def test_fused_products_after_elu(dtype):
+    check_products("batch", 2001, 199, dtype, [199, 9], [2001, 1201], False, "elu")
+
+
+@each_dtype
+@each_method
+@numba_only
+def test_a_private_product_gives_the_same_gradients(dtype, skip_zeros):
+    graph, x, weights = plain.large_graph(), torch.randn(3000, 130).to(dtype), torch.randn(2, 130, 130)
+
+    def gradients(private):
+        leaves = [each.clone().requires_grad_() for each in (x, *weights)]
+        first, skip = ops.norm_activate_dropout(leaves[0]).products(leaves[1:], [3000] * 2, skip_zeros, private)
+        return torch.autograd.grad(ops.aggregate(graph, first, into=skip).square().sum(), leaves)
+
+    assert all(map(torch.equal, gradients(True), gradients(False)))
 
 
 @pytest.mark.parametrize("level", [-1.0, 1.0], ids=["all-zero", "no-zero"])
 @numba_only
 def test_fused_products_at_the_extremes_of_density(level):
     assert_matches(
-        lambda x, weight: ops.norm_activate_dropout(x).products([weight], [800])[0],
+        lambda x, weight: ops.norm_activate_dropout(x).products([weight], [800], skip_zeros=True)[0],
         lambda x, weight: x.relu() @ weight,
         level * (torch.rand(800, 97) + 0.1),
         torch.randn(97, 7),
@@ -104,8 +127,9 @@ def test_nan_survives_the_activation_and_dropout(dtype, activation):
     x[::2, 3] = torch.nan
     activated = ops.norm_activate_dropout(x, activation=activation, rate=0.5)
     assert torch.equal(activated.tensor.isnan(), x.isnan())
-    if activated.fuses:
-        assert torch.equal(activated.products([torch.randn(9, 1)], [40])[0].isnan()[:, 0], x.isnan()[:, 3])
+    for skip_zeros in {False, activation == "relu"} if activated.fuses else ():
+        (product,) = activated.products([torch.randn(9, 1)], [40], skip_zeros)
+        assert torch.equal(product.isnan()[:, 0], x.isnan()[:, 3])
 
 
 def test_batch_norm_tracks_statistics_as_pytorch_does():

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -6,13 +10,14 @@ from engine import references as plain
 from engine.references import DTYPES, WIDTHS, assert_close, assert_matches
 
 from nodewise import ops
-from nodewise.kernels import dense
+from nodewise.kernels import dense, processor
 
 
-@pytest.fixture(params=["float32", "bfloat16", "hardware-bfloat16"])
+@pytest.fixture(params=[(each, tiled) for each in DTYPES for tiled in (True, False)], ids=str)
 def dtype(request, monkeypatch):
-    monkeypatch.setattr(dense, "has_bfloat16", lambda: request.param == "hardware-bfloat16")
-    return torch.float32 if request.param == "float32" else torch.bfloat16
+    """Each precision, through the tiles and through PyTorch's library, which other CPUs get."""
+    monkeypatch.setattr(dense, "is_tiled", lambda _: request.param[1])
+    return request.param[0]
 
 
 def sparse_matrix(rows=30, columns=50):
@@ -41,8 +46,7 @@ def test_dense_products(dtype, counts):
 
 
 @pytest.mark.parametrize("precision", DTYPES, ids=str)
-def test_dense_products_of_many_rows(precision, monkeypatch):
-    monkeypatch.setattr(dense, "has_bfloat16", lambda: False)
+def test_dense_products_of_many_rows(precision):
     check_dense(torch.randn(66_007, 5).to(precision), [3, 2], [66_007, 5000])
 
 
@@ -126,3 +130,13 @@ def test_constant_features_keep_one_aggregate_for_each_graph():
     for graph in plain.GRAPHS["directed"], plain.GRAPHS["weighted"]:
         assert_close(x.aggregated(graph), plain.aggregate(graph, x.tensor.double()))
         assert x.aggregated(graph) is x.aggregated(graph)
+
+
+@pytest.mark.skipif(not processor.HAS_AVX512, reason="The other tests then run on these kernels")
+def test_the_kernels_for_a_cpu_without_avx512():
+    older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    chosen = "(test_dense_products or test_project_heads or test_sparse_and_mixed or deferred) and not False"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen], env=older, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode()

@@ -19,7 +19,7 @@ X = ones(4, 6)
 
 
 def products(weight, rows=4, activation="relu"):
-    return ops.norm_activate_dropout(X, activation=activation).products([weight], [rows])
+    return ops.norm_activate_dropout(X, activation=activation).products([weight], [rows], skip_zeros=True)
 
 
 def onto_itself(x):
@@ -66,7 +66,7 @@ CALLS = {
     "a tall fused weight": lambda: products(ones(200, 2)),
     "a float64 fused weight": lambda: products(ones(6, 2).double()),
     "too many fused rows": lambda: products(ones(6, 2), 5),
-    "fused products without a ReLU": lambda: products(ones(6, 2), activation="elu"),
+    "skipping zeros without a ReLU": lambda: products(ones(6, 2), activation="elu"),
     "heads of the wrong width": lambda: ops.project_heads(X, ones(4, 2), 2),
     "a weight of uneven heads": lambda: ops.project_heads(X, ones(3, 5), 2),
     "columns of unequal lengths": lambda: ops.join_columns([X, ops.as_features(sp.eye_array(5))]),

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from engine import references as plain
 
 from nodewise import ops
-from nodewise.kernels import threads
+from nodewise.kernels import processor, threads
 from nodewise.kernels.memory import empty, reading, recycling
 from nodewise.nn import Network, Shape
 from nodewise.recipes import Recipe
@@ -74,6 +75,16 @@ def test_live_tensors_never_overlap():
         assert all(tensor[0] == tensor[-1] == mark for mark, tensor in live.values())
 
 
+def test_recycling_holds_little_more_than_was_in_use_at_once():
+    tracemalloc.start()
+    with recycling():
+        for step in range(30):
+            empty(int(LARGE * 1.2 ** (step % 12)))
+        held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 2.1 * 4 * LARGE * 1.2**11
+
+
 def test_the_ranges_cover_every_row_once():
     indptr = np.cumsum([0, 0, 10**6, 0, 0, *[3] * 500, 0, 0])
     for bounds in threads.edge_ranges(indptr, 64), threads.even_ranges(506, 10**5), threads.even_ranges(506, 10**5, 32):
@@ -82,12 +93,13 @@ def test_the_ranges_cover_every_row_once():
 
 
 def kernel_results(graph):
-    """Through every threaded kernel, and no BLAS, whose sums may follow the number of threads."""
+    """Through every threaded kernel."""
     torch.manual_seed(0)
     shapes = (3000, 192), (192,), (192, 130), (3000, 2)
     x, scale, weight, scores = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
     statistics = ops.BatchStatistics(torch.zeros(192), torch.ones(192), training=True)
-    (h,) = ops.norm_activate_dropout(x, statistics, scale, rate=0.3).products([weight], [3000])
+    (h,) = ops.norm_activate_dropout(x, statistics, scale, rate=0.3).products([weight], [3000], skip_zeros=True)
+    (h,) = ops.project(ops.norm_activate_dropout(ops.project(h, [weight[:130]])[0], activation="elu"), [weight[:130]])
     by_edge = ops.edge_dots(graph, h, h, 2) / 1e4
     shares = ops.attention_coefficients(graph, by_source=scores, by_edge=by_edge, edge_dropout=0.2, dropout=0.2)
     pooled = ops.aggregate_max(graph, ops.aggregate(graph, h, shares))
@@ -95,6 +107,7 @@ def kernel_results(graph):
     return out, *torch.autograd.grad(out, inputs, torch.randn(out.shape))
 
 
+@pytest.mark.skipif(not processor.IS_X86, reason="The sums of BLAS may follow the number of threads")
 @pytest.mark.parametrize("count", [2, 5])
 def test_results_do_not_depend_on_the_number_of_threads(count):
     alone = kernel_results(plain.large_graph())

@@ -1,5 +1,7 @@
 """The command line. Only this package prints, exits or sets environment variables."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -11,6 +13,9 @@ from nodewise.errors import InputError
 def main() -> None:
     # Spinning OpenMP threads take cores from the kernels and from other jobs. PyTorch reads this as it loads.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Full collections over the libraries' objects, as they load and again at exit, would take half a second.
+    gc.set_threshold(2000, 10, 500)
+    atexit.register(gc.freeze)
     terminal.show_log()
     try:
         app(prog_name="nodewise")

@@ -85,7 +85,8 @@ def _team() -> Any:
 def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     started = time.perf_counter()
     from nodewise import api
-    from nodewise.pipeline import destinations, output, resources
+    from nodewise.io import destinations, output
+    from nodewise.pipeline import resources
 
     destinations.check_folder(out)
     destinations.check_file(out / output.PREDICTIONS_FILE, destinations.TABLE_ENDINGS, data.files)
@@ -131,8 +132,9 @@ def predict(
     """Predict with a saved model, for its own nodes or for new ones."""
     import pandas as pd
 
+    from nodewise.io import destinations, output
     from nodewise.model import Model
-    from nodewise.pipeline import destinations, export, output
+    from nodewise.pipeline import export
     from nodewise.pipeline.table import FIRST_COLUMNS
 
     destinations.check_table(out, FIRST_COLUMNS, [nodes, edges, features])
@@ -233,7 +235,7 @@ def prepare(data: DataOptions, out: Annotated[Path, typer.Option(metavar="DIR", 
 
 
 def _check_report(out: Path | None, data: DataOptions) -> None:
-    from nodewise.pipeline import destinations
+    from nodewise.io import destinations
 
     if out:
         destinations.check_file(out, destinations.REPORT_ENDINGS, data.files)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, bdtrc
+import scipy
 
 from nodewise.diagnostics.labels import Pairs
 from nodewise.diagnostics.record import ClassHomophily, Standing
@@ -53,7 +53,7 @@ class Mixing:
         if not ends:
             return "chance"
         chance, edges, trials = ends / self._total, within // 2, (ends + 1) // 2
-        tail = min(bdtr(edges, trials, chance), bdtrc(edges - 1, trials, chance))
+        tail = min(scipy.special.bdtr(edges, trials, chance), scipy.special.bdtrc(edges - 1, trials, chance))
         return _standing((within / ends - chance) / (1 - chance), tail < _FALSE_ALARMS / len(self._ends))
 
     def matrix(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """Figures that depend on the edges alone."""
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
-from scipy.special import log_ndtr
 
 from nodewise.diagnostics.record import DegreeBin
 from nodewise.graph import Graph
@@ -57,5 +57,5 @@ def aggregator_noise(graph: Graph) -> dict[str, float | None]:
 def _power_of_maximum(degrees: np.ndarray) -> float:
     sizes, counts = np.unique(degrees, return_counts=True)
     grid = np.linspace(-8, 8, 321)
-    density = np.exp((sizes[:, None] - 1) * log_ndtr(grid) - grid**2 / 2)
+    density = np.exp((sizes[:, None] - 1) * scipy.special.log_ndtr(grid) - grid**2 / 2)
     return float(np.average(density @ grid**2 / density.sum(1), weights=counts))

@@ -13,7 +13,7 @@ from nodewise.evaluation import runs as protocol
 from nodewise.evaluation.comparison import Difference, over_runs
 from nodewise.evaluation.splits import Shares
 from nodewise.evaluation.trainer import Trainer
-from nodewise.pipeline import output
+from nodewise.io import output
 from nodewise.recipes import Recipe
 
 # Each trick's setting, and the value that turns it off.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from nodewise import metrics
 
@@ -40,7 +40,7 @@ def over_runs(scores: Sequence[float], baseline: Sequence[float], overlap: float
     mean = float(gaps.mean())
     if len(gaps) < 2:
         return Difference(mean, None, None)
-    half = float(stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) * math.sqrt(1 / len(gaps) + overlap))
+    half = float(scipy.special.stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) * math.sqrt(1 / len(gaps) + overlap))
     return Difference(mean, mean - half, mean + half)
 
 

@@ -1,8 +1,8 @@
 """Local topology features: GraphWave (Donnat et al., KDD 2018) on each node's own neighbourhood."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ive
 
 from nodewise.errors import InputError
 from nodewise.graph import Graph, node_numbers
@@ -65,6 +65,6 @@ def _towards_hubs(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _heat_coefficients(tau: float) -> np.ndarray:
     """The Chebyshev series of exp(−τ(1 − x)), whose coefficients are scaled Bessel functions."""
-    coefficients = 2 * ive(np.arange(_MAX_TAU), tau)
+    coefficients = 2 * scipy.special.ive(np.arange(_MAX_TAU), tau)
     coefficients[0] /= 2
     return coefficients[coefficients > _SMALLEST_COEFFICIENT]

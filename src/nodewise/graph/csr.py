@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial, reduce
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import breadth_first_order
 
 from nodewise.errors import InputError
 from nodewise.graph.checks import (
@@ -70,6 +71,7 @@ class Graph:
         self.num_sources = num_sources
         self._normalized: dict[str, Graph] = {}
         self._blocks: dict[tuple[int, int], Graph] = {}
+        self._whole: Callable[[], Graph | None] = lambda: None  # The graph that this is the first rows of.
         self.on_devices: dict[Any, Any] = {}
 
     def _derive(
@@ -282,6 +284,8 @@ class Graph:
         """Ã = A + I. A loop's edge features are zero."""
         if self.num_nodes > self.num_sources:
             raise InputError(f"Self-loops need every destination to be a source: use num_sources ≥ {self.num_nodes}.")
+        if (whole := self._whole()) and "with_self_loops" in vars(whole):
+            return whole.with_self_loops._first_rows(self.num_nodes, self.num_sources)
         starts = self.indptr[:-1]
         weights = None if self.weights is None else np.insert(self.weights, starts, 1)
         indices = np.insert(self.indices, starts, np.arange(self.num_nodes))
@@ -293,10 +297,14 @@ class Graph:
 
     def normalized(self, kind: Normalization = "symmetric") -> Graph:
         """The graph with the weights D^-½ A D^-½ ("symmetric"), D⁻¹A ("row") or AD⁻¹ ("column")."""
+        if kind not in self._normalized and (whole := self._whole()) and kind in whole._normalized:
+            self._normalized[kind] = whole._normalized[kind]._first_rows(self.num_nodes, self.num_sources)
         if kind not in self._normalized:
             power = {"symmetric": 0.5, "row": 1.0, "column": 0.0}[kind]
-            by_destination = np.repeat(_inverse_power(self.in_degree, power), np.diff(self.indptr))
-            weights = self.values * by_destination * _inverse_power(self.out_degree, 1 - power)[self.indices]
+            weights = np.repeat(_inverse_power(self.in_degree, power), np.diff(self.indptr))
+            if self.weights is not None:
+                weights *= self.weights
+            weights *= _inverse_power(self.out_degree, 1 - power)[self.indices]
             self._normalized[kind] = self._derive(self.indptr, self.indices, weights, self.num_sources)
         return self._normalized[kind]
 
@@ -309,13 +317,14 @@ class Graph:
     @cached_property
     def degree_ratios(self) -> np.ndarray:
         """√(d_in(i) / d_out(j)) for each edge from j to i: the factors that turn a mean into D^-½ A D^-½."""
-        by_source = _inverse_power(self.out_degree, 0.5).astype(np.float32)
+        by_source = _inverse_power(self.out_degree, 0.5)
         return np.sqrt(self.in_degree)[self.destinations] * by_source[self.indices]
 
     @cached_property
     def locality(self) -> np.ndarray:
         """A sort key that brings neighbours close in memory: the order of a breadth-first search from the top hub."""
-        order = breadth_first_order(self.to_scipy(), np.diff(self.indptr).argmax(), return_predecessors=False)
+        matrix, hub = self._matrix(np.ones(self.num_entries)), np.diff(self.indptr).argmax()
+        order = scipy.sparse.csgraph.breadth_first_order(matrix, hub, return_predecessors=False)
         key = np.full(self.num_nodes, len(order))
         key[order] = np.arange(len(order))
         return key
@@ -354,6 +363,7 @@ class Graph:
         indices = node_numbers(self.indices[:end], num_sources)
         part = self._rearranged(self.indptr[: num_nodes + 1], indices, slice(end), num_sources)
         part.in_degree, part.out_degree = self.in_degree[:num_nodes], self.out_degree[:num_sources]
+        part._whole = weakref.ref(self)
         return part
 
     def sample(
@@ -393,4 +403,4 @@ def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def _inverse_power(degree: np.ndarray, power: float) -> np.ndarray:
-    return np.where(degree > 0, degree, 1).astype(np.float64) ** -power
+    return (np.where(degree > 0, degree, 1).astype(np.float64) ** -power).astype(np.float32)

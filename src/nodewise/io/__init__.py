@@ -1,4 +1,4 @@
-"""Readers: users' tables, graph files, benchmark formats and Python objects, each into a `Dataset`."""
+"""Reads tables, graph files, benchmark formats and Python objects into a `Dataset`, and writes files safely."""
 
 from __future__ import annotations
 

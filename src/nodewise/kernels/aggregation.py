@@ -9,10 +9,13 @@ from nodewise.kernels import threads
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import empty, reading, writing
+from nodewise.kernels.processor import HAS_AVX512, REGISTER
 from nodewise.kernels.rows import Rows
-from nodewise.kernels.scalars import ONE, ZERO, get, put
+from nodewise.kernels.scalars import ZERO, get, put
 
-_AHEAD = 16  # Source rows are scattered in memory, so each is fetched this many edges before its use.
+_AHEAD = 32  # Source rows are scattered in memory, so each is fetched this many edges before its use.
+_CACHED = 2**17  # A matrix of this many elements needs no fetching.
+_ROWS_AT_ONCE = 16
 
 
 def weighted_sum(
@@ -27,30 +30,33 @@ def weighted_sum(
 
 
 @inline
-def _sum_tile(total: Any, more: Any, job: Any, row: int, head: int, column: int, shift: int, count: int) -> int:
-    """Sum one run of a row's columns. `more` is None, or a second vector for widths that are no power of two."""
+def _sum_tile(zeros: Any, more: Any, job: Any, rows: Any, head: int, column: int, shift: int, count: int) -> int:
+    """Sum one run of these rows' columns. `more` is None, or a second vector for widths that are no power of two."""
     indptr, indices, weights, x, base, out = job
-    heads, stride, final, lanes = weights.shape[1], x.shape[1], len(indices) - 1, v.lanes(total)
-    extra = more
-    for edge in range(get(indptr, row), get(indptr, row + 1)):
-        ahead = get(indices, min(edge + _AHEAD, final)) * stride + column - shift
-        weight, source = get(weights, edge * heads + head), get(indices, edge) * stride + column - shift
-        v.prefetch(total, x, ahead)
-        total = v.multiply_add(weight, v.load_over(total, x, source), total)
+    heads, stride, final, lanes = weights.shape[1], x.shape[1], len(indices) - 1, v.lanes(zeros)
+    scattered = x.size > _CACHED
+    for row in rows:
+        total, extra = zeros, more
+        for edge in range(get(indptr, row), get(indptr, row + 1)):
+            if scattered:
+                ahead = get(indices, min(edge + _AHEAD, final)) * stride + column - shift
+                v.prefetch(zeros, x, ahead)
+                if more is not None:
+                    v.prefetch(more, x, ahead + lanes)
+            weight, source = get(weights, edge * heads + head), get(indices, edge) * stride + column - shift
+            total = v.multiply_add(weight, v.load_over(zeros, x, source), total)
+            if more is not None:
+                extra = v.multiply_add(weight, v.load_over(more, x, source + lanes), extra)
+        _finish(total, base, out, row * out.shape[1] + column, count)
         if more is not None:
-            v.prefetch(more, x, ahead + lanes)
-            extra = v.multiply_add(weight, v.load_over(more, x, source + lanes), extra)
-    _finish(total, base, out, row * out.shape[1] + column, count)
-    if more is not None:
-        _finish(extra, base, out, row * out.shape[1] + column + lanes, count - lanes)
-        return lanes + v.lanes(more)
-    return lanes
+            _finish(extra, base, out, row * out.shape[1] + column + lanes, count - lanes)
+    return lanes if more is None else lanes + v.lanes(more)
 
 
 @inline
 def _finish(total: Any, base: Any, out: Any, offset: int, count: int) -> None:
     if base.size:
-        total = v.multiply_add(ONE, v.load_over(total, base, offset), total)
+        total = v.add(total, v.load_over(total, base, offset))
     v.store(total, out, offset, count)
 
 
@@ -58,19 +64,29 @@ def _finish(total: Any, base: Any, out: Any, offset: int, count: int) -> None:
 def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x: Any, base: Any, out: Any) -> None:
     job = indptr, indices, weights, x, base, out
     width = out.shape[1] // weights.shape[1]
-    for row in range(first, last):
+    for start in range(first, last, _ROWS_AT_ONCE):
+        rows = range(start, min(start + _ROWS_AT_ONCE, last))
         for head in range(weights.shape[1]):
             column, end = head * width, (head + 1) * width
             shift = column if x.shape[1] == width else 0
             while column < end:
-                if end - column > 40:
-                    column += _sum_tile(v.zeros(64), None, job, row, head, column, shift, end - column)
-                elif end - column > 32:
-                    column += _sum_tile(v.zeros(32), v.zeros(8), job, row, head, column, shift, end - column)
-                elif end - column > 8:
-                    column += _sum_tile(v.zeros(32), None, job, row, head, column, shift, end - column)
+                rest = end - column
+                if HAS_AVX512 and rest > 192:
+                    column += _sum_tile(v.zeros(256), None, job, rows, head, column, shift, rest)
+                elif HAS_AVX512 and rest > 128:
+                    column += _sum_tile(v.zeros(128), v.zeros(64), job, rows, head, column, shift, rest)
+                elif HAS_AVX512 and rest > 64:
+                    column += _sum_tile(v.zeros(128), None, job, rows, head, column, shift, rest)
+                elif rest > 32 + REGISTER:
+                    column += _sum_tile(v.zeros(64), None, job, rows, head, column, shift, rest)
+                elif rest > 32:
+                    column += _sum_tile(v.zeros(32), v.zeros(REGISTER), job, rows, head, column, shift, rest)
+                elif rest > REGISTER:
+                    column += _sum_tile(v.zeros(32), None, job, rows, head, column, shift, rest)
+                elif HAS_AVX512 and rest > 8:
+                    column += _sum_tile(v.zeros(16), None, job, rows, head, column, shift, rest)
                 else:
-                    column += _sum_tile(v.zeros(8), None, job, row, head, column, shift, end - column)
+                    column += _sum_tile(v.zeros(8), None, job, rows, head, column, shift, rest)
 
 
 def edge_dots(rows: Rows, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:

@@ -13,7 +13,7 @@ from numba.core import event
 # Kernels allocate nothing, so they need no reference counts (`_nrt`), which are slow in inner loops.
 # The fast-math flags allow vectorised sums and leave out those that would hide a NaN.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
-_SHARED_FILES = "compiler", "interface", "scalars", "vectors"
+_SHARED_FILES = "compiler", "interface", "processor", "scalars", "vectors"
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,5 +27,5 @@ BACKEND = Backend(
     transform=normalization.transform,
     transform_backward=normalization.transform_backward,
     subtract_line=normalization.subtract_line,
-    skips_zeros=True,
+    fuses=True,
 )

@@ -1,47 +1,24 @@
-"""Dense matrix products, through PyTorch's BLAS."""
-
-from functools import cache
+"""Dense matrix products: through `tiles`, or through PyTorch where its library has hardware that Numba can't reach."""
 
 import torch
-from llvmlite import binding
 from torch import Tensor
 
-_ROWS_AT_ONCE = 4096
-_SLABS = 16
+from nodewise.kernels import processor, tiles
 
 
-@cache
-def has_bfloat16() -> bool:
-    """Whether this CPU multiplies bfloat16 in hardware."""
-    features = binding.get_host_cpu_features()
-    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
-
-
-def _is_native(x: Tensor) -> bool:
-    """Without the hardware, PyTorch's bfloat16 product is 10 to 100 times slower than widening blocks to float32."""
-    return x.dtype == torch.float32 or not x.is_cpu or has_bfloat16()
+def is_tiled(x: Tensor) -> bool:
+    """Not on a GPU, in bfloat16 with Intel's AMX, or in float32 on an Arm CPU, such as Apple's."""
+    return x.is_cpu and (processor.IS_X86 if x.dtype == torch.float32 else not processor.HAS_AMX)
 
 
 def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:
     """out = x·weight, or out += x·weight. The weight is float32."""
-    if _is_native(x):
+    if is_tiled(x) and out.stride(1) == 1:
+        tiles.multiply(x, weight, out, add)
+    else:
         out.addmm_(x, weight.to(x.dtype), beta=int(add))
-        return
-    for part, target in zip(x.split(_ROWS_AT_ONCE), out.split(_ROWS_AT_ONCE), strict=True):
-        product = part.float() @ weight
-        target.copy_(product.add_(target) if add else product)
 
 
 def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     """xᵀ·gradient, in float32."""
-    if x.dtype == torch.float32 and len(x) >= _SLABS * _ROWS_AT_ONCE:
-        # BLAS shares out a product by its output, which is small here. Slabs of rows share out the long side.
-        even = len(x) - len(x) % _SLABS
-        left, right = (matrix[:even].unflatten(0, (_SLABS, -1)) for matrix in (x, gradient))
-        return torch.bmm(left.mT, right).sum(0).addmm_(x[even:].T, gradient[even:])
-    if _is_native(x):
-        return (x.T @ gradient).float()
-    total = torch.zeros(x.shape[1], gradient.shape[1])
-    for part, change in zip(x.split(_ROWS_AT_ONCE), gradient.split(_ROWS_AT_ONCE), strict=True):
-        total.addmm_(part.T.float(), change.float())
-    return total
+    return tiles.weight_gradient(x, gradient) if is_tiled(x) else (x.T @ gradient).float()

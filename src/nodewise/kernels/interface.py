@@ -15,7 +15,6 @@ from nodewise.kernels.rows import Rows
 
 EPSILON = 1e-5
 LOWEST_SCORE = -3e38  # Stands for the maximum of a row whose edges were all dropped.
-GOLDEN, FIRST_MIX, SECOND_MIX = 0x9E3779B9, 0x7FEB352D, 0x846CA68B  # Of the hash.
 
 
 class Scores(NamedTuple):
@@ -73,8 +72,8 @@ class Backend(NamedTuple):
     """(out, x, centre, slope, level): out −= (x − centre) · slope + level."""
     forms: tuple[str, ...] = ()
     """The attributes of `Rows` that it reads on a GPU."""
-    skips_zeros: bool = False
-    """Whether the fused products of `rectified` go with it."""
+    fuses: bool = False
+    """Whether the products of `fused` go with it."""
     replays: bool = False
     """Whether to record small steps as CUDA graphs."""
 

@@ -14,8 +14,30 @@ from nodewise.kernels.devices import CPU
 
 _CACHE_LINE = 64
 _HUGE = 4 * 2**20
+_LOOSEST_FIT = 1.15  # Of a reused buffer to its tensor.
 
-_spares: ContextVar[dict[int, np.ndarray] | None] = ContextVar("spares", default=None)
+
+class _Pool:
+    """Buffers that wait for another tensor of about their size."""
+
+    def __init__(self) -> None:
+        self.spares: dict[int, np.ndarray] = {}
+        self.held = self.most_used = 0
+
+    def take(self, size: int) -> np.ndarray:
+        """A spare buffer. Failing that, a new one; spares beyond the most that was ever in use at once are freed."""
+        lengths = {key: len(buffer) for key, buffer in list(self.spares.items())}
+        if fitting := [(length, key) for key, length in lengths.items() if size <= length <= _LOOSEST_FIT * size]:
+            return self.spares.pop(min(fitting)[1])
+        self.held += size
+        self.most_used = max(self.most_used, self.held - sum(lengths.values()))
+        for key in lengths:
+            if self.held - lengths[key] > self.most_used:
+                self.held -= len(self.spares.pop(key))
+        return np.empty(size, np.uint8)
+
+
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32, device: torch.device = CPU) -> Tensor:
@@ -23,15 +45,20 @@ def empty(*shape: int, dtype: torch.dtype = torch.float32, device: torch.device 
     size = math.prod(shape) * dtype.itemsize
     if size < _HUGE or device != CPU:
         return torch.empty(shape, dtype=dtype, device=device)
-    spares = _spares.get()
-    buffer = _take(spares or {}, size + _CACHE_LINE)
+    pool = _pool.get()
+    buffer = (pool or _Pool()).take(size + _CACHE_LINE)
     start = -buffer.ctypes.data % _CACHE_LINE
-    aligned = buffer[start : start + size]
-    if spares is not None:
-        weakref.finalize(aligned, spares.__setitem__, id(buffer), buffer)
-    storage = torch.from_numpy(aligned).untyped_storage()
+    used = buffer[start : start + size]
+    if pool:
+        weakref.finalize(used, pool.spares.__setitem__, id(buffer), buffer)
+    storage = torch.from_numpy(used).untyped_storage()
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return torch.empty(0, dtype=dtype).set_(storage, 0, shape, strides)  # Autograd forbids writing to a view.
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """Uninitialised float32 room for a kernel. PyTorch aligns it to cache lines, and NumPy doesn't."""
+    return torch.empty(shape, dtype=torch.float32, device=CPU).numpy()
 
 
 def empty_like(like: Tensor, *shape: int) -> Tensor:
@@ -39,29 +66,15 @@ def empty_like(like: Tensor, *shape: int) -> Tensor:
     return empty(*shape, dtype=like.dtype, device=like.device)
 
 
-def _take(spares: dict[int, np.ndarray], size: int) -> np.ndarray:
-    """A spare buffer of about this size. Failing that, a new one, for which spares of as many bytes are freed."""
-    sizes = sorted((len(buffer), key) for key, buffer in list(spares.items()))
-    for length, key in sizes:
-        if size <= length <= 2 * size:
-            return spares.pop(key)
-    freed = 0
-    for length, key in sizes:
-        if freed < size and length < size:
-            freed += len(spares.pop(key))
-    return np.empty(size, np.uint8)
-
-
 @contextmanager
 def recycling() -> Iterator[None]:
     """Within this, `empty` reuses the memory of its dead tensors, which saves the system from zeroing fresh pages."""
-    spares: dict[int, np.ndarray] = {}
-    token = _spares.set(spares)
+    token = _pool.set(pool := _Pool())
     try:
         yield
     finally:
-        _spares.reset(token)
-        spares.clear()
+        _pool.reset(token)
+        pool.spares.clear()
 
 
 def writing(tensor: Tensor) -> np.ndarray:

@@ -15,7 +15,7 @@ from nodewise.kernels.memory import empty, reading, writing
 from nodewise.kernels.scalars import ONE, ZERO, activate, activation_slope, draw, get, put, survives
 
 _WORK_PER_ELEMENT = 4
-_ROWS_PER_SUM = 512  # Sums run in float32 over this many rows, and in float64 beyond.
+_ROWS_PER_SUM = 2048  # Sums run in float32 over this many rows, and in float64 beyond.
 
 
 def settings(how: Transform, width: int) -> tuple[Any, ...]:

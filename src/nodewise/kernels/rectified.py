@@ -1,14 +1,13 @@
-"""A norm, ReLU and dropout, fused with the matrix products that follow them.
+"""Matrix products that pass over the zeros of a hidden layer.
 
 After ReLU and dropout, most of a hidden layer H is zero. All three products of a linear layer can pass over those
 zeros: H·W, Hᵀ·G and, because a zero output of ReLU takes no gradient, G·Wᵀ. The results are exact.
 
-H is never stored. Each pass computes a few hundred of its rows at a time, and lists their non-zeros block by block.
-The other operands lie side by side, cut into panels that fit the first-level cache, where each non-zero costs one run
-of multiply-adds. An output or a gradient may have fewer rows than H, and then stands for the first.
+Each block of H has its non-zeros listed. The other operands lie side by side, cut into panels that fit the first-level
+cache, where each non-zero costs one run of multiply-adds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -17,22 +16,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nodewise.kernels import threads
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
-from nodewise.kernels.interface import Transform
-from nodewise.kernels.memory import empty, reading, writing
-from nodewise.kernels.normalization import backward_rows, settings, transform_rows
+from nodewise.kernels.memory import aligned, reading
 from nodewise.kernels.scalars import get, put
 
 LANES = 64  # A panel's width: eight AVX2 registers.
 _DEPTH = 96  # A panel's height: 24 KiB.
 _PANEL = _DEPTH * LANES
 _ROWS = 4 * _DEPTH  # Rows of H that are listed at once.
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    return torch.empty(shape).numpy()  # PyTorch aligns to cache lines.
 
 
 def _listing(width: int) -> tuple[np.ndarray, ...]:
@@ -78,15 +70,6 @@ def _transpose_listing(listing: Any, rows: int, width: int, transposed: Any) -> 
             put(ends, segment, get(ends, segment) + get(ends, segment - 1))
 
 
-def _pack(weights: Sequence[Tensor], rows: Sequence[int]) -> tuple[np.ndarray, dict[int, int]]:
-    """The weights as (panels, inputs, LANES), and the first column of each. Those with most rows come first."""
-    order = sorted(range(len(weights)), key=lambda index: -rows[index])
-    joined = torch.cat([weights[index].detach() for index in order], 1)
-    padded = functional.pad(joined, (0, -joined.shape[1] % LANES, 0, -len(joined) % _DEPTH))
-    offsets = accumulate((weights[index].shape[1] for index in order), initial=0)
-    return reading(padded.unflatten(1, (-1, LANES)).transpose(0, 1)), dict(zip(order, offsets, strict=False))
-
-
 @inline
 def _add_line(listing: Any, segment: int, panels: Any, origin: int, line: int, total: Any) -> Any:
     """Add a listed segment times the panel at `origin`. Each line also fetches a little of the panel after it."""
@@ -116,32 +99,6 @@ def _multiply_rows(first: int, rows: int, listing: Any, panels: Any, offset: int
         for row in range(min(rows, len(out) - first)):
             result = v.load(zeros, sums, row * LANES + skipped)
             v.store(result, out, (first + row) * width + column, min(LANES - skipped, width - column))
-
-
-def multiply(x: Tensor, how: Transform, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-    """H[:n]·W for each W and n, where H is x transformed."""
-    source, width, given = reading(x), x.shape[1], settings(how, x.shape[1])
-    outs = [empty(count, weight.shape[1], dtype=x.dtype) for weight, count in zip(weights, rows, strict=True)]
-    panels, offsets = _pack(weights, rows)
-    targets = [(offset, writing(outs[index])) for index, offset in offsets.items()]
-
-    def over_range(first: int, last: int) -> None:
-        h, listing, sums = _aligned(_ROWS, width), _listing(width), _aligned(_ROWS + 1, LANES)
-        for start in range(first, last, _ROWS):
-            count = min(_ROWS, last - start)
-            transform_rows(start, source[start : start + count], *given, h)
-            _list_rows(h[:count], listing)
-            for offset, out in targets:
-                if start < len(out):
-                    _multiply_rows(start, count, listing, panels, offset, sums, out)
-
-    threads.run(over_range, _ranges(max(rows), width))
-    return outs
-
-
-def _ranges(rows: int, width: int) -> list[int]:
-    """Each range has its own buffers, so there are few."""
-    return threads.even_ranges(rows, 16 * width, _ROWS * -(-max(rows, 1) // (32 * _ROWS)))
 
 
 @kernel
@@ -200,37 +157,47 @@ def _scatter_dots(rows: int, listing: Any, sums: Any, h: Any) -> None:
                 v.store(v.zeros(8), sums, entry * 8, 8)
 
 
-def backward(
-    x: Tensor, how: Transform, weights: Sequence[Tensor], gradients: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """What `normalization.transform_backward` returns, and the gradient of each weight."""
-    out, width = empty(*x.shape, dtype=x.dtype), x.shape[1]
-    source, target, given = reading(x), writing(out), settings(how, width)
-    panels, offsets = _pack(weights, [len(gradient) for gradient in gradients])
-    changes = [(offset, reading(gradients[index])) for index, offset in offsets.items()]
+class Products:
+    """`fused.Products` for an H that is mostly zero."""
 
-    def over_range(first: int, last: int) -> list[np.ndarray]:
-        h, packed, dots = _aligned(_ROWS, width), _aligned(len(panels), _ROWS, LANES), _aligned(_ROWS * width, 8)
-        listing, transposed, cleared = _listing(width), _listing(width), 0
-        column_sums, total = np.zeros((2, width), np.float32), _aligned(len(panels), width, LANES)
+    dtype, height = torch.float32, _ROWS
+
+    def __init__(self, weights: Sequence[Tensor], dtype: torch.dtype, rows: Sequence[int], backward: bool) -> None:
+        """The weights go side by side into (panels, inputs, LANES). Those with most rows come first."""
+        order = sorted(range(len(weights)), key=lambda index: -rows[index])
+        joined = torch.cat([weights[index].detach() for index in order], 1)
+        padded = functional.pad(joined, (0, -joined.shape[1] % LANES, 0, -len(joined) % _DEPTH))
+        self.panels, self.width = reading(padded.unflatten(1, (-1, LANES)).transpose(0, 1)), len(joined)
+        offsets = accumulate((weights[index].shape[1] for index in order), initial=0)
+        self.offsets = dict(zip(order, offsets, strict=False))
+
+    def multiply(self, blocks: Iterable[tuple[int, np.ndarray]], outs: Sequence[np.ndarray]) -> None:
+        listing, sums = _listing(self.width), aligned(_ROWS + 1, LANES)
+        for first, h in blocks:
+            _list_rows(h, listing)
+            for index, offset in self.offsets.items():
+                if first < len(outs[index]):
+                    _multiply_rows(first, len(h), listing, self.panels, offset, sums, outs[index])
+
+    def backward(
+        self, blocks: Iterable[tuple[int, np.ndarray]], gradients: Sequence[np.ndarray], finish: Callable[..., None]
+    ) -> list[np.ndarray]:
+        width, panels = self.width, self.panels
+        packed, dots = aligned(len(panels), _ROWS, LANES), aligned(_ROWS * width, 8)
+        listing, transposed, total, cleared = _listing(width), _listing(width), aligned(len(panels), width, LANES), 0
         total.fill(0)
-        for start in range(first, last, _ROWS):
-            count, rows, used = min(_ROWS, last - start), slice(start, min(start + _ROWS, last)), 0
-            transform_rows(start, source[rows], *given, h)
-            _list_rows(h[:count], listing)
-            _transpose_listing(listing, count, width, transposed)
-            entries = listing[0][count * -(-width // _DEPTH)]
+        for first, h in blocks:
+            _list_rows(h, listing)
+            _transpose_listing(listing, len(h), width, transposed)
+            entries, used = listing[0][len(h) * -(-width // _DEPTH)], 0
             dots[cleared:entries], cleared = 0, max(cleared, entries)
-            for offset, gradient in changes:
-                if start < len(gradient):
-                    _pack_rows(start, gradient, offset, packed)
-                    used = -(-(offset + gradient.shape[1]) // LANES)
+            for index, offset in self.offsets.items():
+                if first < len(gradients[index]):
+                    _pack_rows(first, gradients[index], offset, packed)
+                    used = -(-(offset + gradients[index].shape[1]) // LANES)
             _add_outer(transposed, packed[:used], total)
-            _add_dots(count, listing, packed[:used], panels, dots)
-            _scatter_dots(count, listing, dots, h)
-            backward_rows(start, source[rows], *given, reading(h), target[rows], *column_sums)
-        return [column_sums, total]
-
-    column_sums, total = map(torch.from_numpy, threads.add_up(over_range, _ranges(len(x), width)))
-    joined = total.transpose(0, 1).flatten(1)
-    return out, column_sums, [joined.narrow(1, offsets[index], each.shape[1]) for index, each in enumerate(weights)]
+            _add_dots(len(h), listing, packed[:used], panels, dots)
+            _scatter_dots(len(h), listing, dots, h)
+            finish(first, h)
+        joined = total.transpose(1, 0, 2).reshape(width, -1)
+        return [joined[:, self.offsets[index] :][:, : each.shape[1]] for index, each in enumerate(gradients)]

@@ -7,10 +7,10 @@ from numba import types
 from numba.extending import intrinsic
 
 from nodewise.kernels.compiler import inline
-from nodewise.kernels.interface import FIRST_MIX, GOLDEN, SECOND_MIX
 from nodewise.kernels.vectors import FLOAT, narrow, widen
 
 ZERO, ONE = np.float32(0), np.float32(1)
+GOLDEN, FIRST_MIX, SECOND_MIX = 0x9E3779B9, 0x7FEB352D, 0x846CA68B  # Of the hash, in every back end.
 
 
 def _element(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nodewise.kernels import interface
+from nodewise.kernels import interface, scalars
 from nodewise.kernels.interface import Backend, Scores, Transform
 from nodewise.kernels.rows import Rows
 
@@ -76,10 +76,10 @@ def _signed(number: int) -> int:
 
 def _draw(key: Tensor, index: Tensor | int) -> Tensor:
     """The kernels' hash, in int32, whose products wrap as unsigned ones do and whose shifts need a mask."""
-    step = _signed(index * interface.GOLDEN) if isinstance(index, int) else index.int() * _signed(interface.GOLDEN)
+    step = _signed(index * scalars.GOLDEN) if isinstance(index, int) else index.int() * _signed(scalars.GOLDEN)
     bits = key.int() + step
-    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * _signed(interface.FIRST_MIX)
-    bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * _signed(interface.SECOND_MIX)
+    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * _signed(scalars.FIRST_MIX)
+    bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * _signed(scalars.SECOND_MIX)
     return bits ^ ((bits >> 16) & 0xFFFF)
 
 

@@ -19,7 +19,7 @@ import torch
 Result = TypeVar("Result")
 
 _WORK_PER_RANGE = 2**21  # In simple operations: some ten times the cost of waking a thread.
-_MAX_RANGES = 128
+_MAX_RANGES, _FEW_RANGES = 128, 32
 
 
 @cache
@@ -36,6 +36,11 @@ def even_ranges(rows: int, work_per_row: int, multiple: int = 1) -> list[int]:
     """The bounds of ranges of equal length, a multiple of `multiple`."""
     length = multiple * max(1, -(-rows // (multiple * _count(rows * work_per_row))))
     return [*range(0, max(rows, 1), length), rows]
+
+
+def few_ranges(rows: int, work_per_row: int, multiple: int) -> list[int]:
+    """As `even_ranges`, for ranges that each have buffers of their own."""
+    return even_ranges(rows, work_per_row, multiple * -(-max(rows, 1) // (_FEW_RANGES * multiple)))
 
 
 def edge_ranges(indptr: np.ndarray, work_per_edge: int) -> list[int]:

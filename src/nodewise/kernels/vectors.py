@@ -1,7 +1,8 @@
 """Vectors of float32 that live in registers, for Numba.
 
 LLVM splits a vector into whatever registers the CPU has, so one kernel serves AVX2, AVX-512 and NEON.
-Arrays are contiguous, of float32 or of bfloat16 as uint16, and are addressed by flat offset.
+Arrays are contiguous, of float32 or of bfloat16 as uint16, and are addressed by flat offset. An array of
+uint32 holds pairs of bfloat16, which a vector carries as they are.
 """
 
 from typing import Any
@@ -10,6 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from nodewise.kernels.processor import HAS_AVX512
 
 FLOAT, INT16, INT32, INT64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
@@ -34,6 +37,8 @@ def widen(builder: Any, stored: Any) -> Any:
     """A stored number or vector as float32."""
     if stored.type == _shaped(FLOAT, stored):
         return stored
+    if stored.type == _shaped(INT32, stored):
+        return builder.bitcast(stored, _shaped(FLOAT, stored))
     bits = _shaped(INT32, stored)
     return builder.bitcast(builder.shl(builder.zext(stored, bits), bits(16)), _shaped(FLOAT, stored))
 
@@ -44,6 +49,8 @@ def narrow(builder: Any, value: Any, dtype: Any) -> Any:
         return value
     wide = _shaped(INT32, value)
     bits = builder.bitcast(value, wide)
+    if dtype == types.uint32:
+        return bits
     odd = builder.and_(builder.lshr(bits, wide(16)), wide(1))
     return builder.trunc(
         builder.lshr(builder.add(bits, builder.add(odd, wide(0x7FFF))), wide(16)), _shaped(INT16, value)
@@ -64,6 +71,19 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     """The address of an element, and the number of elements from there to the array's end."""
     fields = context.make_array(array_type)(context, builder, array)
     return builder.gep(fields.data, [offset]), builder.sub(fields.nitems, offset)
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.VectorType(INT32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, _splat(builder, builder.trunc(count, INT32), lanes))
+
+
+def _piece(builder: Any, vector: Any, start: int, lanes: int) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, lanes)(list(range(start, start + lanes))))
+
+
+def _masked(action: str, stored: Any) -> str:
+    return f"llvm.masked.{action}.v{stored.count}{stored.element.intrinsic_name}.p0"
 
 
 @intrinsic(prefer_literal=True)
@@ -108,6 +128,29 @@ def load_over(typing: Any, like: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_first(typing: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
+    """As `load`, with zeros after the first `count` lanes. It reads no further."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address, _ = _address(context, builder, array, *values[1:3])
+        stored = ir.VectorType(context.get_data_type(array.dtype), like.lanes)
+        if HAS_AVX512:
+            mask = _first_lanes(builder, values[3], like.lanes)
+            return widen(
+                builder, _call(builder, _masked("load", stored), stored, address, INT32(2), mask, stored(None))
+            )
+        spare = builder.bitcast(cgutils.alloca_once(builder, stored), address.type)
+        part = builder.icmp_signed("<", values[3], INT64(like.lanes))
+        with builder.if_then(part, likely=False):
+            builder.store(stored(None), builder.bitcast(spare, stored.as_pointer()))
+            cgutils.raw_memcpy(builder, spare, address, values[3], array.dtype.bitwidth // 8)
+        source = builder.bitcast(builder.select(part, spare, address), stored.as_pointer())
+        return widen(builder, builder.load(source, align=2))
+
+    return like(like, array, types.int64, types.int64), emit
+
+
+@intrinsic
 def store(typing: Any, vector: Any, array: Any, offset: Any, count: Any) -> Any:
     """Write the vector's first `count` lanes, or all of them if it has fewer."""
 
@@ -118,8 +161,12 @@ def store(typing: Any, vector: Any, array: Any, offset: Any, count: Any) -> Any:
             with whole:
                 builder.store(stored, builder.bitcast(address, stored.type.as_pointer()), align=2)
             with part:
-                spare = cgutils.alloca_once_value(builder, stored)
-                cgutils.raw_memcpy(builder, address, spare, values[3], array.dtype.bitwidth // 8)
+                if HAS_AVX512:
+                    mask = _first_lanes(builder, values[3], vector.lanes)
+                    _call(builder, _masked("store", stored.type), ir.VoidType(), stored, address, INT32(2), mask)
+                else:
+                    spare = cgutils.alloca_once_value(builder, stored)
+                    cgutils.raw_memcpy(builder, address, spare, values[3], array.dtype.bitwidth // 8)
 
     return types.void(vector, array, types.int64, types.int64), emit
 
@@ -129,11 +176,14 @@ def head(typing: Any, vector: Any, count: Any) -> Any:
     """The vector with zeros after its first `count` lanes."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        numbers = ir.VectorType(INT32, vector.lanes)(list(range(vector.lanes)))
-        kept = builder.icmp_signed("<", numbers, _splat(builder, builder.trunc(values[1], INT32), vector.lanes))
-        return builder.select(kept, values[0], values[0].type(None))
+        return builder.select(_first_lanes(builder, values[1], vector.lanes), values[0], values[0].type(None))
 
     return vector(vector, types.int64), emit
+
+
+@intrinsic
+def add(typing: Any, left: Any, right: Any) -> Any:
+    return left(left, right), lambda context, builder, _, values: builder.fadd(*values)
 
 
 @intrinsic
@@ -155,8 +205,7 @@ def fold_products(typing: Any, left: Any, right: Any, total: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         result = values[2]
         for start in range(0, left.lanes, total.lanes):
-            piece = ir.VectorType(INT32, total.lanes)(list(range(start, start + total.lanes)))
-            factors = (builder.shuffle_vector(value, value, piece) for value in values[:2])
+            factors = (_piece(builder, value, start, total.lanes) for value in values[:2])
             result = _call(builder, f"llvm.fmuladd.v{total.lanes}f32", result.type, *factors, result)
         return result
 
@@ -222,3 +271,42 @@ def store_nonzeros(typing: Any, eight: Any, first: Any, values: Any, places: Any
         return builder.ctpop(builder.zext(mask, INT64))
 
     return types.int64(eight, types.int64, values, places, types.int64), emit
+
+
+@intrinsic
+def per_word(typing: Any, words: Any) -> Any:
+    """How many numbers each element of this array holds."""
+    return types.int64(words), lambda *_: INT64(2 if words.dtype == types.uint32 else 1)
+
+
+@intrinsic
+def pair(typing: Any, first: Any, second: Any) -> Any:
+    """Two vectors of bfloat16 values as one of pairs."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = _shaped(INT32, values[0])
+        low, high = (builder.bitcast(value, bits) for value in values)
+        return builder.bitcast(builder.or_(builder.lshr(low, bits(16)), high), values[0].type)
+
+    return first(first, second), emit
+
+
+@intrinsic
+def add_words(typing: Any, total: Any, array: Any, offset: Any, line: Any, words: Any) -> Any:
+    """`total + array[offset] * line`. If `words` holds pairs, the next element times their second halves is added."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        (address, _), sums = _address(context, builder, array, *values[1:3]), values[0]
+        if words.dtype != types.uint32:
+            factor = _splat(builder, widen(builder, builder.load(address)), total.lanes)
+            return _call(builder, f"llvm.fmuladd.v{total.lanes}f32", sums.type, factor, values[3], sums)
+        factor = _splat(builder, builder.load(builder.bitcast(address, INT32.as_pointer()), align=2), 16)
+        for start in range(0, total.lanes, 16):
+            before, pairs = (_piece(builder, each, start, 16) for each in (values[0], values[3]))
+            name, pairs = "llvm.x86.avx512bf16.dpbf16ps.512", builder.bitcast(pairs, factor.type)
+            after = _call(builder, name, before.type, before, factor, pairs)
+            for lane in range(16):  # LLVM sees through this.
+                sums = builder.insert_element(sums, builder.extract_element(after, INT32(lane)), INT32(start + lane))
+        return sums
+
+    return total(total, array, types.int64, line, words), emit

@@ -60,10 +60,10 @@ class GATConv(GraphLayer):
             for weight, vectors in zip(weights, self.attention, strict=True)
         ]
         first = weights if self.projects_first(graph, x, self.heads) else []
-        products, out = self.project_with_skip(graph, x, [*first, *scorers])
+        products, scores, out = self.project_with_skip(graph, x, first, scorers)
         looped = map(self.matrix, graph.directions)
-        edges = [(each, self._attend(each, index, products[len(first) + index])) for index, each in enumerate(looped)]
-        return self.sum_messages(x, products[: len(first)], edges, out, self.heads)
+        edges = [(each, self._attend(each, index, scores[index])) for index, each in enumerate(looped)]
+        return self.sum_messages(x, products, edges, out, self.heads)
 
     def _attend(self, graph: Graph, direction: int, scores: Tensor) -> Tensor:
         by_source, *by_destination = scores.float().split(self.heads, 1)

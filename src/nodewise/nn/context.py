@@ -54,12 +54,12 @@ class CSGNNConv(GraphLayer):
             raise InputError(f"The layer takes {self.side_inputs} columns of side information, as `side=`.")
         count = len(graph.directions)
         first = self.direction_weights if self.projects_first(graph, x) else []
-        products, out = self.project_with_skip(graph, x, [*self.context, *self.surrounding, *first])
+        products, keys, out = self.project_with_skip(graph, x, first, [*self.context, *self.surrounding])
         edges = [
-            (direction, self._attend(direction, index, products[index], products[count + index], side))
+            (direction, self._attend(direction, index, keys[index], keys[count + index], side))
             for index, direction in enumerate(graph.directions)
         ]
-        return self.sum_messages(x, products[2 * count :], edges, out)
+        return self.sum_messages(x, products, edges, out)
 
     def _attend(self, graph: Graph, direction: int, context: Tensor, keys: Tensor, side: Tensor | None) -> Tensor:
         context = context[: graph.num_nodes]

@@ -39,9 +39,8 @@ class _FixedConv(GraphLayer):
         return _surviving(matrix, self.edge_dropout if self.training else 0, self.weight.device)
 
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
-        products, out = self.project_with_skip(
-            graph, x, self.direction_weights if self.projects_first(graph, x) else []
-        )
+        first = self.direction_weights if self.projects_first(graph, x) else []
+        products, _, out = self.project_with_skip(graph, x, first)
         edges = [(matrix, self.surviving(matrix)) for matrix in map(self.matrix, graph.directions)]
         return self.sum_messages(x, products, edges, out)
 
@@ -94,7 +93,7 @@ class SAGEConv(_FixedConv):
     def convolve(self, graph: Graph, x: ops.Features) -> Tensor:
         if self.aggregator != "max":
             return super().convolve(graph, x)
-        _, out = self.project_with_skip(graph, x, [])
+        *_, out = self.project_with_skip(graph, x, [])
         for direction, weight in zip(graph.directions, self.direction_weights, strict=True):
             pooled = ops.aggregate_max(direction, ops.to_dense(x), self.surviving(direction))
             out = ops.project_heads(pooled, weight, into=out)

@@ -48,12 +48,16 @@ class GraphLayer(nn.Module):
     def direction_weights(self) -> list[Tensor]:
         return [self.weight] if self.reverse_weight is None else [self.weight, self.reverse_weight]
 
-    def project_with_skip(self, graph: Graph, x: ops.Features, weights: Sequence[Tensor]) -> tuple[list[Tensor], Any]:
-        """The sources' products with `weights`, and the destinations' with the skip, or None without one."""
-        if self.skip is None:
-            return ops.project(x, weights) if weights else [], None
-        *products, skipped = ops.project(x, [*weights, self.skip], [x.shape[0]] * len(weights) + [graph.num_nodes])
-        return products, skipped
+    def project_with_skip(
+        self, graph: Graph, x: ops.Features, messages: Sequence[Tensor], others: Sequence[Tensor] = ()
+    ) -> tuple[list[Tensor], list[Tensor], Any]:
+        """The sources' products with the weights for `sum_messages` and with the others, and the skip's or None."""
+        weights, rows = [*messages, *others], [x.shape[0]] * (len(messages) + len(others))
+        if self.skip is not None:
+            weights, rows = [*weights, self.skip], [*rows, graph.num_nodes]
+        products = ops.project(x, weights, rows, private=bool(messages)) if weights else []
+        skipped = None if self.skip is None else products.pop()
+        return products[: len(messages)], products[len(messages) :], skipped
 
     def sum_messages(
         self, x: ops.Features, products: Sequence[Tensor], edges: Sequence[Any], out: Any, heads: int = 1
@@ -77,7 +81,8 @@ class GraphLayer(nn.Module):
         entries = (graph.num_entries + graph.num_nodes) * _GATHER_COST
         projecting = graph.num_sources * self.inputs * ops.projection_cost(x, [self.outputs]) + entries * self.outputs
         multiplying = graph.num_nodes * self.inputs * (self.outputs + _GATHER_COST * 2 * heads)
-        return projecting < multiplying + entries * self.inputs * heads
+        storing = graph.num_sources * self.inputs * _GATHER_COST * 2 * isinstance(x, ops.Activated)
+        return projecting < multiplying + storing + entries * self.inputs * heads
 
 
 def glorot(inputs: int, outputs: int) -> nn.Parameter:

@@ -82,10 +82,10 @@ class Network(nn.Module):
     def forward(self, graph: Graph | Blockwise | Sequence[Graph], x: Any, side: Tensor | None = None) -> Tensor:
         """The logits of the destinations. Give one graph, or one block for each of `hops`."""
         blocks = list(graph) if isinstance(graph, Sequence) else [graph] * len(self.hops)
-        if not isinstance(x, ops.Features | LazyRows):
-            x = ops.as_features(x, device=next(self.parameters()).device)
         if not isinstance(x, LazyRows):
-            x = ops.dropout(ops.as_features(x), self.input_dropout if self.training else 0)
+            x = ops.as_features(x, device=next(self.parameters()).device)
+            x = ops.join_columns(x.parts) if isinstance(x, ops.Columns) else x
+            x = ops.dropout(x, self.input_dropout if self.training else 0)
         if self.encoder:
             x = _apply(self.encoder, graph if isinstance(graph, Blockwise) else None, x, None)
         layers = range(len(self.layers))

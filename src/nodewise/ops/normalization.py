@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from nodewise.errors import InputError
-from nodewise.kernels import backends, rectified
+from nodewise.kernels import backends, fused, rectified, tiles
 from nodewise.kernels.devices import next_seed
 from nodewise.kernels.interface import EPSILON, Transform
+from nodewise.kernels.memory import empty_like
 from nodewise.ops.checks import check_matrix, check_products, check_rate
 
 Activation = Literal["relu", "elu", "none"]
@@ -54,8 +55,8 @@ class Activated:
 
     @property
     def fuses(self) -> bool:
-        """Whether `products` can pass over the zeros."""
-        return self.how.slope == 0 and backends.of(self.device).skips_zeros
+        """Whether `products` can be used."""
+        return backends.of(self.device).fuses
 
     @cached_property
     def tensor(self) -> Tensor:
@@ -64,17 +65,20 @@ class Activated:
     @cached_property
     def density(self) -> float:
         """The share of elements that a product must read, from a sample of the rows."""
-        if not self.fuses:
+        if not self.fuses or self.how.slope != 0:
             return 1.0
         sample = backends.of(self.device).transform(self.x[:: max(1, len(self.x) // _SAMPLED_ROWS)], self.how)
         return int(sample.count_nonzero()) / max(1, sample.numel())
 
-    def products(self, weights: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-        """`tensor[:n] @ W` for each W and n, after a ReLU, without reading its zeros or storing it."""
-        if not self.fuses:
-            raise InputError("Only a ReLU on the CPU fuses with products. Use `project`, which takes any activation.")
+    def products(
+        self, weights: Sequence[Tensor], rows: Sequence[int], skip_zeros: bool = False, private: bool = False
+    ) -> list[Tensor]:
+        """`tensor[:n] @ W` for each W and n, without storing `tensor`. `private` is as for `project`."""
+        if not self.fuses or (skip_zeros and self.how.slope != 0):
+            raise InputError("Products fuse only on the CPU, and skip only a ReLU's zeros. `project` takes any input.")
         check_products(self.shape, self.device, weights, rows)
-        return list(_FusedProducts.apply(self.x, self.scale, self.shift, self, rows, *weights))
+        kind = rectified.Products if skip_zeros else tiles.Products
+        return list(_FusedProducts.apply(self.x, self.scale, self.shift, (self, kind, rows, private), *weights))
 
 
 def norm_activate_dropout(
@@ -149,14 +153,17 @@ class _Transform(torch.autograd.Function):
 
 class _FusedProducts(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: Any, shift: Any, activated: Activated, rows: Any, *weights: Tensor) -> Any:
+    def forward(ctx: Any, x: Tensor, scale: Any, shift: Any, job: Any, *weights: Tensor) -> Any:
+        activated, ctx.kind, rows, ctx.private = job
         _remember(ctx, activated)
         ctx.save_for_backward(x, *weights)
-        return tuple(rectified.multiply(x, ctx.how, weights, rows))
+        return tuple(fused.multiply(ctx.kind, x, ctx.how, weights, rows))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, *weights = ctx.saved_tensors
-        by_x, column_sums, by_weights = rectified.backward(x, ctx.how, weights, gradients)
-        return *_input_gradients(ctx, x, by_x, column_sums), None, None, *by_weights
+        spare = ctx.private and gradients[0].shape == x.shape and gradients[0].is_contiguous()
+        by_x = gradients[0] if spare else empty_like(x, *x.shape)
+        column_sums, by_weights = fused.backward(ctx.kind, x, ctx.how, weights, gradients, by_x)
+        return *_input_gradients(ctx, x, by_x, column_sums), None, *by_weights

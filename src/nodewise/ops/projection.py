@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nodewise.kernels import dense, rectified
+from nodewise.kernels import dense, processor, rectified
 from nodewise.kernels.memory import empty_like
 from nodewise.ops.aggregation import aggregate
 from nodewise.ops.checks import check_heads, check_matrix, check_products, check_target
@@ -14,14 +14,19 @@ from nodewise.ops.normalization import Activated
 from nodewise.ops.operands import Columns, Features, SparseRows, to_dense
 
 # Measured costs for each element of x, in multiply-adds of a large dense product.
-_READING_COST = 30  # For each dense product.
-_LISTING_COST = 10  # For finding the non-zeros, less what never storing x saves.
+_READING_COST = 10  # For each dense product.
+_LISTING_COST = 30  # For finding the non-zeros.
 _PANEL_COST, _NONZERO_COST = 0.12, 1.2  # For each output column.
 _MIN_ELEMENTS = 2**17
 
 
-def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None = None) -> list[Tensor]:
-    """x[:n]·W for each weight W and row count n. One call for them all reads x once, and makes one gradient for it."""
+def project(
+    x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None = None, *, private: bool = False
+) -> list[Tensor]:
+    """x[:n]·W for each weight W and row count n. One call for them all reads x once, and makes one gradient for it.
+
+    `private` promises that only `aggregate` reads the first product, so that its gradient's memory can be used again.
+    """
     rows = [x.shape[0]] * len(weights) if rows is None else rows
     check_products(x.shape, x.device, weights, rows)
     if isinstance(x, Columns):
@@ -32,15 +37,17 @@ def project(x: Features, weights: Sequence[Tensor], rows: Sequence[int] | None =
         tops = (x.first_rows(count) for count in rows)
         return [aggregate(top.pattern, each.to(x.dtype), top.values) for top, each in zip(tops, weights, strict=True)]
     widths = [weight.shape[1] for weight in weights]
-    if isinstance(x, Activated) and projection_cost(x, widths) < _dense_cost(widths):
-        return x.products(weights, rows)
+    if isinstance(x, Activated) and x.fuses:
+        skip_zeros = projection_cost(x, widths) < _dense_cost(widths)
+        if skip_zeros or dense.is_tiled(x.x):
+            return x.products(weights, rows, skip_zeros, private)
     check_matrix(to_dense(x), "x")
     return list(_DenseProducts.apply(to_dense(x), rows, *weights))
 
 
 def projection_cost(x: Features, widths: Sequence[int]) -> float:
     """What `project` spends on one element of a dense x, in multiply-adds."""
-    hardware_bfloat16 = x.dtype == torch.bfloat16 and dense.has_bfloat16()
+    hardware_bfloat16 = x.dtype == torch.bfloat16 and processor.HAS_BFLOAT16
     if not isinstance(x, Activated) or x.x.numel() < _MIN_ELEMENTS or hardware_bfloat16 or x.density == 1:
         return _dense_cost(widths)
     padded = sum(-(-width // rectified.LANES) * rectified.LANES for width in widths)

@@ -1,8 +1,7 @@
 """Fits the few numbers that pool and calibrate logits, and that move the decision towards rare classes."""
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import chdtrc, expit, softmax
+import scipy
 
 from nodewise import metrics
 
@@ -21,7 +20,7 @@ def to_logits(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def from_logits(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    return expit(logits) if multilabel else softmax(logits, axis=1)
+    return scipy.special.expit(logits) if multilabel else scipy.special.softmax(logits, axis=1)
 
 
 def class_shares(indicators: np.ndarray) -> np.ndarray:
@@ -42,7 +41,9 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         predicted = from_logits(logits / np.exp(exponent), labels.ndim == 2)
         return len(labels) * metrics.log_loss(labels, predicted) + _TEMPERATURE_PENALTY * exponent**2
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded", options={"xatol": 0.005}).x))
+    return float(
+        np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded", options={"xatol": 0.005}).x)
+    )
 
 
 def fit_pool(logits: np.ndarray, labels: np.ndarray, offsets: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +67,9 @@ def fit_pool(logits: np.ndarray, labels: np.ndarray, offsets: bool) -> tuple[np.
 
     bounds = [(0, None)] * count + [(None, None) if offsets else (0, 0)] * logits.shape[2]
     start = np.concatenate([np.full(count, 1 / count), np.zeros(logits.shape[2])])
-    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-8}).x
+    best = scipy.optimize.minimize(
+        loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-8}
+    ).x
     return best[:count], best[count:]
 
 
@@ -93,7 +96,9 @@ def shares_differ(train: np.ndarray, valid: np.ndarray) -> bool:
     if counts.shape[1] < 2 or not counts.sum(1).all():
         return False
     expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
-    return bool(chdtrc(counts.shape[1] - 1, (np.square(counts - expected) / expected).sum()) < _SHIFT_LEVEL)
+    return bool(
+        scipy.special.chdtrc(counts.shape[1] - 1, (np.square(counts - expected) / expected).sum()) < _SHIFT_LEVEL
+    )
 
 
 def choose_balance(

@@ -12,8 +12,7 @@ import torch
 from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.kernels import backends, devices
-from nodewise.kernels.dense import has_bfloat16
+from nodewise.kernels import backends, devices, processor
 from nodewise.nn import Shape
 from nodewise.recipes import Recipe
 
@@ -41,7 +40,7 @@ def using_device(name: str | torch.device) -> AbstractContextManager[None]:
 
 
 def _has_bfloat16() -> bool:
-    return has_bfloat16() if devices.current() == devices.CPU else torch.cuda.is_bf16_supported(False)
+    return processor.HAS_BFLOAT16 if devices.current() == devices.CPU else torch.cuda.is_bf16_supported(False)
 
 
 def _layer_size(recipe: Recipe, graph: Graph) -> int:

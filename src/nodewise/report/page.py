@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodewise.evaluation.breakdown import FEW_NODES
-from nodewise.pipeline import destinations, output
+from nodewise.io import destinations, output
 from nodewise.report import formats, plots, tables
 
 if TYPE_CHECKING:

@@ -70,11 +70,11 @@ class Batch:
 
     @property
     def joined(self) -> Any:
-        """x, with any label columns."""
+        """x, with any label columns. They are copied together only when read, so that the copy is soon free."""
         if self.label_columns is None:
             return self.x
         lazy = isinstance(self.x, LazyRows)
-        return self.x.beside(self.label_columns) if lazy else ops.join_columns([self.x, self.label_columns])
+        return self.x.beside(self.label_columns) if lazy else ops.Columns((self.x, self.label_columns))
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ def exact_batch(inputs: Inputs, targets: np.ndarray, reach: Reach, dtype: torch.
         return inputs.batch(targets, alone, np.arange(len(targets)), dtype, alone)
     nodes, sizes = _layer_sizes(graph, targets, reach.hops, reach)
     part = graph.subgraph(nodes)
-    blocks = [
-        part.block(rows, sources) if hop else _edgeless(rows)
-        for hop, sources, rows in zip(reach.hops, [len(nodes), *sizes], sizes, strict=False)
-    ]
+    blocks, previous = [], part
+    for hop, sources, rows in zip(reach.hops, [len(nodes), *sizes], sizes, strict=False):
+        previous = previous.block(rows, sources) if hop else previous  # Each shares the arrays of the one before.
+        blocks.append(previous if hop else _edgeless(rows))
     order = np.argsort(nodes[: len(targets)])
     target_rows = order[np.searchsorted(nodes[order], targets)]
     return inputs.batch(nodes, blocks, target_rows, dtype, part)

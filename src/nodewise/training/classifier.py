@@ -129,6 +129,7 @@ class Inference:
         self._shown, self._replay = classifier.place(self.batch, known), classifier.replay(inputs)
         if not classifier.recipe.label_input.reuse:  # The input is then the same at every call.
             x, self._shown = classifier.show(self.batch, self._shown).joined, None
+            x = ops.join_columns(x.parts) if isinstance(x, ops.Columns) else x
             self.batch = replace(self.batch, x=ops.Constant(x) if isinstance(x, Tensor) else x)
 
     @torch.no_grad()

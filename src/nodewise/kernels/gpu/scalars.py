@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from nodewise.kernels import interface
+from nodewise.kernels import scalars
 
-_GOLDEN = tl.constexpr(interface.GOLDEN)
-_FIRST_MIX = tl.constexpr(interface.FIRST_MIX)
-_SECOND_MIX = tl.constexpr(interface.SECOND_MIX)
+_GOLDEN = tl.constexpr(scalars.GOLDEN)
+_FIRST_MIX = tl.constexpr(scalars.FIRST_MIX)
+_SECOND_MIX = tl.constexpr(scalars.SECOND_MIX)
 
 
 @triton.jit

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nodewise.errors import InputError
-from nodewise.pipeline.output import MODEL_FILE, STAGING
+from nodewise.io.output import MODEL_FILE, STAGING
 
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 REPORT_ENDINGS = (".html", ".htm")
