@@ -12,7 +12,7 @@ import numpy as np
 from torch import nn
 
 from nodewise import ranks, report
-from nodewise.dataset import Dataset, fingerprint
+from nodewise.dataset import Dataset, check_dataset, fingerprint
 from nodewise.errors import InputError
 from nodewise.evaluation import ablation, holdout, splits
 from nodewise.evaluation import runs as protocol
@@ -103,11 +103,6 @@ def _run_count(data: Dataset, runs: int | None) -> int:
     return max(_DEFAULT_RUNS, len(data.splits)) if runs is None else runs
 
 
-def check_dataset(data: object) -> None:
-    if not isinstance(data, Dataset):
-        raise InputError(f"The data must come from nodewise.load(...), not be a {type(data).__name__}.")
-
-
 @contextmanager
 def _session(
     data: Dataset,
@@ -134,12 +129,12 @@ def _session(
         raise TypeError(f"There is no option {min(unknown)!r}. `help(nodewise.fit)` lists them.")
     if memory is not None and not memory > 0:
         raise InputError(f"--memory must be above 0 GiB, not {memory}.")
-    folder = None if checkpoints is None else Path(checkpoints)
+    folder = None if checkpoints is None else Path(checkpoints).expanduser()
     trainer = Trainer(data, configure(recipe, **options), module, progress, folder, memory or 0, overhead)
     if trainer.recipe.model.kind == "trees" and resources.resolve_device(str(device)) != devices.CPU:
         logging.getLogger("nodewise").warning("Trees are grown on the CPU, whatever the device.")
         device = "cpu"
-    with resources.using_device(device), ranks.joined() if distributed else nullcontext(ranks.current()) as team:
+    with resources.using_device(device), ranks.joined(distributed) as team:
         if team.size > 1 and not trainer.recipe.uses("training.optimizer"):
             raise InputError(
                 f"Several processes can share a network's training, and {trainer.recipe.name} is not one network. "

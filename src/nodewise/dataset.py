@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from nodewise.errors import InputError
 from nodewise.graph import Graph
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
@@ -125,7 +126,7 @@ class Dataset:
     @property
     def labelled(self) -> np.ndarray:
         """The numbers of the nodes that have a label."""
-        return np.flatnonzero((self.labels[:, 0] if self.multilabel else self.labels) != UNLABELLED)
+        return np.flatnonzero(is_labelled(self.labels))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -154,3 +155,13 @@ def fingerprint(*parts: Any) -> str:
         digest.update(repr((part.dtype.name, part.shape) if array else part).encode())
         digest.update(np.asarray(part).ravel().data if array else b"")
     return digest.hexdigest()
+
+
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    """For each class number or 0/1 row, whether it is known."""
+    return (labels[:, 0] if labels.ndim == 2 else labels) != UNLABELLED
+
+
+def check_dataset(data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(f"The data must come from nodewise.load(...), not be a {type(data).__name__}.")

@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nodewise import diagnostics, report
-from nodewise.api import check_dataset
-from nodewise.dataset import Dataset
+from nodewise.dataset import Dataset, check_dataset
 from nodewise.errors import InputError
 from nodewise.evaluation import splits
 from nodewise.evaluation.runs import split_of_run

@@ -52,6 +52,11 @@ def decide(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
     return probabilities > 0.5 if multilabel else probabilities.argmax(1)
 
 
+def is_accuracy(metric: str, labels: np.ndarray) -> bool:
+    """With one class a node, micro F1 is accuracy."""
+    return metric == "accuracy" or (metric == "micro_f1" and labels.ndim == 1)
+
+
 def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     """Multi-label accuracy is the share of nodes with every label right.
 
@@ -59,13 +64,15 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
     they are the mean over the columns that have both positive and negative nodes.
     """
     multilabel = labels.ndim == 2
-    if metric == "accuracy" or (metric == "micro_f1" and not multilabel):
+    if is_accuracy(metric, labels):
         return float((decide(probabilities, multilabel) == labels).reshape(len(labels), -1).all(1).mean())
     if metric in ("macro_f1", "micro_f1"):
         classes = probabilities.shape[1]
         return f1(
             metric, indicators(labels, classes), indicators(decide(probabilities, multilabel), classes), multilabel
         )
+    if metric not in RANKINGS:
+        raise InputError(f"There is no metric {metric!r}. Use accuracy, macro_f1, micro_f1, {' or '.join(RANKINGS)}.")
     truth, columns = _rankable_columns(labels, probabilities.shape[1])
     if not columns.size:
         raise InputError(
@@ -160,7 +167,7 @@ def proportion_interval(successes: float, trials: float) -> tuple[float, float]:
 def score_interval(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> tuple[float, float]:
     """A 95% interval over the choice of scored nodes: Wilson's for accuracy, else a bootstrap within each class."""
     count = len(labels)
-    if metric == "accuracy" or (metric == "micro_f1" and labels.ndim == 1):
+    if is_accuracy(metric, labels):
         return proportion_interval(score(metric, labels, probabilities) * count, count)
     low, high = bootstrap_interval(lambda rows: score(metric, labels[rows], probabilities[rows]), labels)
     # Resampling a flawless result finds no spread at all, so the rarest class's count sets the width instead.

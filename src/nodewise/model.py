@@ -105,8 +105,9 @@ class Model:
 
     def write_predictions(self, path: str | os.PathLike[str]) -> None:
         """Write `predict()` to a CSV or Parquet file, a block of rows at a time, for a table too large to hold."""
-        destinations.check_table(Path(path), FIRST_COLUMNS, [])
-        output.write_file(Path(path), partial(export.write_table, self._prediction_blocks()))
+        path = Path(path).expanduser()
+        destinations.check_table(path, FIRST_COLUMNS, [])
+        output.write_file(path, partial(export.write_table, self._prediction_blocks()))
 
     def _prediction_blocks(self) -> Iterator[pd.DataFrame]:
         rows = np.arange(self.data.graph.num_nodes)
@@ -120,7 +121,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its recipe, predictions and report to a folder that is new, empty or an earlier result."""
-        destinations.check_folder(Path(folder))
+        folder = Path(folder).expanduser()
+        destinations.check_folder(folder)
         predictions = self._prediction_blocks()
         if not ranks.current().leads:  # It has done its share of the inference.
             return
@@ -136,13 +138,14 @@ class Model:
             output.PREDICTIONS_FILE: partial(export.write_table, predictions),
             output.REPORT_FILE: self._page().write,
         }
-        output.write_files(Path(folder), writers)
+        output.write_files(folder, writers)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], module: nn.Module | None = None) -> Model:
         """Read what `save` wrote. A model fitted on your own network needs a `module` of the same shape."""
+        folder = Path(folder).expanduser()
         # The `model` folder inside a result will do as well.
-        paths = Path(folder) / output.MODEL_FILE, Path(folder) / Path(output.MODEL_FILE).name
+        paths = folder / output.MODEL_FILE, folder / Path(output.MODEL_FILE).name
         path = next((each for each in paths if each.is_file()), None)
         if path is None:
             raise InputError(f"{folder} holds no saved model. Give the folder that `nodewise fit --out` wrote.")

@@ -101,13 +101,13 @@ def current() -> Ranks:
 
 
 @contextmanager
-def joined() -> Iterator[Ranks]:
+def joined(wanted: bool = True) -> Iterator[Ranks]:
     """Within this, fits and predictions are shared with the other processes that torchrun started.
 
     Every one of them must make the same calls. A process group that is already there is used as it is.
     """
     starts = not dist.is_initialized()
-    if current().size > 1 or (starts and int(os.environ.get("WORLD_SIZE", 1)) == 1):
+    if not wanted or current().size > 1 or (starts and int(os.environ.get("WORLD_SIZE", 1)) == 1):
         yield current()
         return
     if starts:

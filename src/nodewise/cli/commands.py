@@ -4,7 +4,6 @@ import json
 import shlex
 import sys
 import time
-from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -75,16 +74,9 @@ def fit(
     _fit(data, recipe, out)
 
 
-def _team() -> Any:
-    """The processes of this job: those that torchrun started, or this one alone."""
-    from nodewise import ranks
-
-    return ranks.joined() if terminal.SHARED_JOB else nullcontext(ranks.current())
-
-
 def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     started = time.perf_counter()
-    from nodewise import api
+    from nodewise import api, ranks
     from nodewise.io import destinations, output
     from nodewise.pipeline import resources
 
@@ -92,7 +84,7 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
     destinations.check_file(out / output.PREDICTIONS_FILE, destinations.TABLE_ENDINGS, data.files)
     arguments, dataset = recipe.arguments(), data.load()
     with (
-        _team() as team,
+        ranks.joined(terminal.SHARED_JOB) as team,
         output.resumable(out, tidies=team.leads) as checkpoints,
         api.keeping_best(arguments["recipe"]),
     ):
@@ -114,7 +106,7 @@ def _fit(data: DataOptions, recipe: RecipeOptions, out: Path) -> None:
         typer.echo(terminal.harmless(str(model.leaderboard)))
     if model.breakdown:
         typer.echo(terminal.harmless(model.breakdown.recalls))
-    typer.echo(model.score or "Unscored: there are too few labels to test on.")
+    typer.echo(terminal.harmless(str(model.score or "Unscored: there are too few labels to test on.")))
     typer.echo(f"Wrote {dataset.graph.num_nodes:,} predictions to {out / output.PREDICTIONS_FILE}.")
     typer.echo(f"The report is {out / output.REPORT_FILE}.")
 
@@ -164,10 +156,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a recipe over several seeds and splits, as papers do."""
-    from nodewise import api
+    from nodewise import api, ranks
 
     arguments, dataset = recipe.arguments(), data.load()
-    with _team() as team, terminal.progress_bar() as progress:
+    with ranks.joined(terminal.SHARED_JOB) as team, terminal.progress_bar() as progress:
         result = api.evaluate(dataset, runs=runs, split=data.shares, progress=progress, **arguments)
     if team.leads:
         _present(result, as_json)

@@ -1,6 +1,7 @@
 """Figures that say how much a graph's neighbours add, and how much of that misleads (Hou et al., ICLR 2020).
 
-They count each pair of neighbours once, whatever its direction or weight. Only `aggregator_noise` reads weights.
+They count each pair of neighbours once, whatever its direction or weight.
+Only `aggregator_noise` and the estimate of λ_l read weights.
 """
 
 from nodewise.diagnostics.diagnosis import describe

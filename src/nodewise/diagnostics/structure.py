@@ -5,20 +5,23 @@ import scipy
 import scipy.sparse as sp
 
 from nodewise.diagnostics.record import DegreeBin
-from nodewise.graph import Graph
+from nodewise.graph import Graph, node_numbers
+from nodewise.kernels.marks import count_marks
 
 
-def unweighted(graph: Graph) -> sp.csr_array:
+def _unweighted(graph: Graph) -> sp.csr_array:
     matrix = graph.to_scipy()
     matrix.data = matrix.data if graph.weights is None else np.ones_like(matrix.data)
     return matrix
 
 
-def neighbour_counts(graph: Graph, marks: sp.csr_array, nodes: np.ndarray) -> np.ndarray:
-    """For each of `nodes`, how many of its neighbours have each column of the 0/1 `marks`."""
-    marks = marks.astype(np.float32, copy=False)
-    counts = [(unweighted(block) @ marks).toarray().astype(np.int32) for _, block in graph.undirected.row_blocks(nodes)]
-    return np.vstack(counts)
+def marked_neighbours(graph: Graph, marks: sp.csr_array, nodes: np.ndarray) -> np.ndarray:
+    """For each of `nodes`, how many of its neighbours have each column of the 0/1 `marks`, which has a row a node."""
+    plain, counts = graph.undirected, np.zeros((len(nodes), marks.shape[1]), np.int32)
+    marks = sp.csr_array(marks != 0, shape=(graph.num_nodes, marks.shape[1]))
+    numbers = (each.astype(np.int64) for each in (node_numbers(nodes, graph.num_nodes), marks.indptr, marks.indices))
+    count_marks(plain.indptr, plain.indices, *numbers, counts)
+    return counts
 
 
 def degree_histogram(degrees: np.ndarray) -> tuple[DegreeBin, ...]:

@@ -38,7 +38,8 @@ def notes(found: Diagnosis, graph: Graph) -> Iterator[str]:
     if graph.directed:
         yield "The figures ignore the edges' direction: two nodes that link both ways count as one pair."
     if graph.weights is not None:
-        yield "Only aggregator_noise uses the edge weights. Its max is null: max pooling refuses weights."
+        yield "Only aggregator_noise and label_smoothness_estimate use the edge weights."
+        yield "aggregator_noise has no max: max pooling refuses weights."
 
 
 def summary(found: Diagnosis) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from nodewise import metrics
 from nodewise.dataset import Dataset, Labels, Split
 from nodewise.diagnostics.homophily import MATRIX_CLASSES
-from nodewise.diagnostics.structure import degree_histogram, neighbour_counts
+from nodewise.diagnostics.structure import degree_histogram, marked_neighbours
 from nodewise.evaluation.holdout import Outcome
 from nodewise.graph import Graph
 
@@ -144,7 +144,7 @@ def break_down(data: Dataset, outcome: Outcome) -> Breakdown | None:
 def _trained_neighbours(graph: Graph, split: Split) -> np.ndarray:
     """For each test node, how many of its neighbours are training nodes."""
     marks = Labels(split.train, np.zeros(len(split.train), np.int8))
-    return neighbour_counts(graph, marks.as_rows(graph.num_nodes, 1), split.test)[:, 0]
+    return marked_neighbours(graph, marks.as_rows(graph.num_nodes, 1), split.test)[:, 0]
 
 
 def _groups(neighbours: np.ndarray, credit: np.ndarray) -> tuple[Group, ...]:

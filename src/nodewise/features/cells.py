@@ -14,6 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nodewise.slices import pieces
+
 NO_VALUE = ("\\n", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 """What SQL dumps, pandas and spreadsheets write for no value, and no one uses as a name."""
 
@@ -44,7 +46,7 @@ def is_numeric(cells: pa.Array) -> bool:
 def text(cells: pa.Array) -> pa.Array:
     if is_list(cells):
         return pc.binary_join(cells.cast(pa.list_(pa.string())), ";")
-    return cells.cast(pa.string())
+    return cells if cells.type == pa.string() else cells.cast(pa.string())
 
 
 def composed(cells: pa.Array) -> pa.Array:
@@ -88,15 +90,21 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(text(cells), pattern))
 
 
-def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
-    """Numbers as people write them: with thousands separators, a currency, a percent sign or an accountant's minus."""
+def plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    """None unless every cell is blank, or a number as programs write it."""
     if is_numeric(cells):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    with suppress(pa.ArrowInvalid):
+        text(cells[:100]).cast(pa.float64())  # A cast is slow to fail, so a few cells go first.
+        return plain_numbers(text(cells).cast(pa.float64()))
+    return None
+
+
+def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
+    """Numbers as people write them: with thousands separators, a currency, a percent sign or an accountant's minus."""
+    if (decimal == "." or is_numeric(cells)) and (plain := plain_numbers(cells)) is not None:
+        return plain
     cells = text(cells)
-    if decimal == ".":
-        with suppress(pa.ArrowInvalid):
-            cells[:100].cast(pa.float64())  # A cast is slow to fail, so a few cells go first.
-            return numbers(cells.cast(pa.float64()))
     distinct = pc.unique(cells)
     return np.append(_written_numbers(distinct, decimal), np.nan)[positions(cells, distinct)]
 
@@ -189,4 +197,4 @@ def vector_items(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def runs(cells: pa.Array) -> list[pa.Array]:
     """A column of vectors in parts, since each item takes several numbers while it is parsed."""
-    return [cells[first : first + VECTORS_AT_ONCE] for first in range(0, max(1, len(cells)), VECTORS_AT_ONCE)]
+    return [cells[part] for part in pieces(len(cells), VECTORS_AT_ONCE)]

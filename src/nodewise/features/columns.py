@@ -45,7 +45,8 @@ def _fit_scale(values: np.ndarray, may_compress: bool = False) -> Encoder:
     # Dividing first keeps the powers of very large numbers finite.
     size = float(np.abs(known).max()) or 1.0
     centred = known / size - np.mean(known / size)
-    if may_compress and len(np.unique(known)) > 2 and abs(np.mean(centred**3)) > SKEWED * centred.std() ** 3:
+    varied = np.count_nonzero(known[1:] != known[:-1]) > 1
+    if may_compress and varied and abs(np.mean(np.square(centred) * centred)) > SKEWED * centred.std() ** 3:
         encoder["unit"] = float(np.quantile(np.abs(known[known != 0]), 0.1))
         known, size = np.arcsinh(known / encoder["unit"]), 1.0
     spread = float((known / size).std() * size) if known[0] < known[-1] else 1.0
@@ -65,8 +66,10 @@ def _scaled(encoder: Encoder, values: np.ndarray) -> tuple[np.ndarray, Oddities]
 def _filled(encoder: Encoder, column: pa.Array, block: np.ndarray, oddities: Oddities) -> tuple[Matrix, Oddities]:
     """Put 0 for blanks, with a column that flags them if there were any at fitting."""
     blank = ~np.isfinite(block).all(axis=1)
-    given = parse.flags(parse.without_missing(column).is_valid())
-    oddities[f"not a {encoder['kind']}, read as blank"] = np.flatnonzero(blank & given)
+    given = blank.copy()
+    if blank.any():
+        given[blank] = parse.flags(parse.without_missing(column.filter(blank)).is_valid())
+    oddities[f"not a {encoder['kind']}, read as blank"] = np.flatnonzero(given)
     block = np.where(np.isfinite(block), block, 0)
     if encoder["flag"]:
         return np.column_stack([block, blank]), oddities

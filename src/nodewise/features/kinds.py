@@ -34,6 +34,8 @@ def infer_kind(name: str, column: pa.Array) -> str:
         return "blank"
     if parse.is_list(column):
         return "vector" if _is_vector(filled) else "tags"
+    if (numbers := parse.plain_numbers(filled)) is not None and not np.isnan(numbers).any():
+        return _kind_of_numbers(name, filled, numbers)
     values = parse.without_missing(filled).drop_null()
     if len(values):
         if np.mean(~np.isnan(numbers := parse.numbers(values))) >= MOSTLY:

@@ -7,6 +7,7 @@ import torch
 
 from nodewise import ops
 from nodewise.dataset import Labels
+from nodewise.features.topology import towards_hubs
 from nodewise.graph import Graph
 from nodewise.kernels.triangles import count_triangles
 
@@ -17,19 +18,16 @@ def structure_features(graph: Graph) -> np.ndarray:
     """For each node: its degree in each direction, its triangles, and its clustering coefficient."""
     plain = graph.undirected
     neighbours = np.diff(plain.indptr)
-    triangles = _triangles(plain, neighbours)
+    triangles = _triangles(plain)
     clustering = 2 * triangles / np.maximum(neighbours * (neighbours - 1), 1)
     degrees = [direction.in_degree for direction in graph.directions] + [neighbours] * graph.weighted
     return np.column_stack([*np.log1p([*degrees, triangles]), clustering]).astype(np.float32)
 
 
-def _triangles(graph: Graph, neighbours: np.ndarray) -> np.ndarray:
+def _triangles(graph: Graph) -> np.ndarray:
     """Each edge points to its busier end, so that a hub's neighbours are never paired."""
-    rank = np.argsort(np.argsort(neighbours, kind="stable"))
-    upward = rank[graph.indices] > rank[graph.destinations]
-    indptr = np.append(0, np.cumsum(upward))[graph.indptr]
-    counts = np.zeros(graph.num_nodes, np.int64)
-    count_triangles(indptr, graph.indices[upward], np.zeros(graph.num_nodes, np.uint8), counts)
+    (indptr, kept), counts = towards_hubs(graph), np.zeros(graph.num_nodes, np.int64)
+    count_triangles(indptr, graph.indices[kept], np.zeros(graph.num_nodes, np.uint8), counts)
     return counts
 
 

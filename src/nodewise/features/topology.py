@@ -35,10 +35,10 @@ def topology_features(
         raise InputError("Topology features need a square graph. Pass the whole graph, and choose rows with `nodes`.")
     graph = graph.undirected
     centres = np.arange(graph.num_nodes) if nodes is None else node_numbers(nodes, graph.num_nodes)
-    cap = min(cap, graph.num_nodes)
+    cap, (indptr, kept) = min(cap, graph.num_nodes), towards_hubs(graph)
     return characteristic_functions(
         _heaviest_first(graph),
-        _towards_hubs(graph),
+        (indptr, graph.indices[kept], graph.values[kept]),
         centres.astype(np.int32),
         min(hops, cap),
         cap,
@@ -54,13 +54,13 @@ def _heaviest_first(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     return graph.indptr, graph.indices[np.lexsort((-graph.weights, graph.destinations))]
 
 
-def _towards_hubs(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge once, in the row of its end with fewer neighbours. No row is then longer than √(2|E|)."""
+def towards_hubs(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and entries that list each edge once, at its end with fewer neighbours. No row exceeds √(2|E|)."""
     counts = np.diff(graph.indptr)
     ranks = np.empty(graph.num_nodes, np.int32)
     ranks[np.argsort(counts, kind="stable")] = np.arange(graph.num_nodes)
     kept = np.flatnonzero(np.repeat(ranks, counts) < ranks[graph.indices])
-    return np.searchsorted(kept, graph.indptr), graph.indices[kept], graph.values[kept]
+    return np.searchsorted(kept, graph.indptr), kept
 
 
 def _heat_coefficients(tau: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nodewise.dataset import UNLABELLED, Dataset, Matrix, Split
+from nodewise.dataset import UNLABELLED, Dataset, Matrix, Split, is_labelled
 from nodewise.errors import InputError
 from nodewise.features.degrees import encode_degrees, fit_degrees, neighbour_counts, row_counts
 from nodewise.graph import Graph
@@ -65,7 +65,7 @@ class Contents:
 
     @property
     def known(self) -> np.ndarray:
-        return self.labels.reshape(len(self.labels), -1)[:, 0] != UNLABELLED
+        return is_labelled(self.labels)
 
     def dataset(self, options: Options) -> Dataset:
         for flag, columns in (("--drop", options.drop), ("--type", options.types)):

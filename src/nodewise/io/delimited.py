@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import csv
 import gzip
+import os
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -80,14 +83,20 @@ def _sample(content: bytes) -> list[str]:
     return ([line for line in lines if not line.startswith(COMMENT)] or lines)[:SAMPLE_LINES]
 
 
-def _separator(lines: list[str], names_one_column: Callable[[str], bool]) -> str:
+@cache
+def _database(process: int) -> Any:
+    """Opening one takes ten times as long as sniffing a file. A forked process needs its own."""
     import duckdb
 
+    return duckdb.connect(config={"threads": 1})
+
+
+def _separator(lines: list[str], names_one_column: Callable[[str], bool]) -> str:
     # The sniffer takes its first line for the header, so it starts below any title: at a line like the next two.
     counts = np.array([[line.count(mark) for mark in "\t;|,"] for line in lines])
     even = (k for k in range(len(lines) - 1) if ((counts[k : k + 3] == counts[k]).all(axis=0) & (counts[k] > 0)).any())
     sample = lines[next(even, 0 if counts.any(axis=1).mean() > 0.5 else len(lines) // 2) :]
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+    with tempfile.TemporaryDirectory() as folder, _database(os.getpid()).cursor() as database:
         (path := Path(folder, "sample.csv")).write_text("\n".join(sample).replace('"', "_") + "\n", encoding="utf-8")
         separator, width = database.execute(
             "SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, header = false, skip = 0, "

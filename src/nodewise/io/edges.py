@@ -14,7 +14,8 @@ from nodewise.errors import InputError
 from nodewise.graph import Graph
 from nodewise.io.merging import merge_on_disk
 from nodewise.io.messages import counted
-from nodewise.io.scratch import PIECE, pieces
+from nodewise.io.scratch import PIECE
+from nodewise.slices import pieces
 
 
 @dataclass(frozen=True, eq=False)

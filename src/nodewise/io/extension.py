@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from nodewise.dataset import UNLABELLED, Dataset, Matrix
+from nodewise.dataset import UNLABELLED, Dataset, Matrix, is_labelled
 from nodewise.errors import InputError
 from nodewise.features.degrees import decode_degrees, encode_degrees, neighbour_counts, row_counts
 from nodewise.graph import Graph
@@ -196,9 +196,8 @@ def _merged_labels(base: Dataset, table: Table, numbers: np.ndarray, num_nodes: 
     if (column := table.lookup(_label_name(base))) is None or not len(table):
         return labels
     given = known_labels(table, column, base.classes, base.multilabel, base.encoding.get("unlabelled"))
-    after, before = given.reshape(len(table), -1), labels[numbers].reshape(len(table), -1)
-    known = after[:, 0] != UNLABELLED
-    changed = known & (before[:, 0] != UNLABELLED) & (after != before).any(axis=1)
+    known, before = is_labelled(given), labels[numbers]
+    changed = known & is_labelled(before) & (given != before).reshape(len(table), -1).any(axis=1)
     labels[numbers[known]] = given[known]
     if known.any():
         replaced = f"; {int(changed.sum()):,} replace other labels" if changed.any() else ""

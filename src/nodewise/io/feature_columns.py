@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from shlex import quote
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nodewise.dataset import UNLABELLED, Matrix
+from nodewise.dataset import Matrix, is_labelled
 from nodewise.errors import InputError
 from nodewise.features import cells as parse
-from nodewise.features.columns import KINDS, Encoder, encode_column, fit_column
+from nodewise.features.columns import KINDS, Encoder, Oddities, encode_column, fit_column
 from nodewise.features.kinds import infer_kind, is_nearly_unique, mean_words
 from nodewise.io.contents import Contents
 from nodewise.io.matrices import set_aside
@@ -23,6 +25,7 @@ from nodewise.io.splits import holds_marks
 from nodewise.io.styles import STYLED_TYPES, column_style
 from nodewise.io.table import INDEX, Table
 
+_THREADS_FROM = 20_000
 COPY_AGREEMENT = 0.98
 UNUSABLE = {"blank": "every cell is blank", "constant": "all cells are equal", "identifier": "it is an identifier"}
 NOTHING_SHARED = "no two cells have anything in common"
@@ -32,22 +35,34 @@ def add_feature_columns(contents: Contents, table: Table, used: set[str | None],
     """Encode the columns that have no other role. The table has a row for each node, in order."""
     types = wanted_columns(contents, table, used, options)
     table = table.without(used)  # Not even the way in which labels are written may bear on the features.
-    encoders, readings = [], {}
-    for name, stated in types.items():
+
+    def fitted(name: str) -> tuple[str, Encoder | None]:
         # Without a header, a constant column stays, so that a bag of words keeps its positions.
-        kind = column_kind(name, table[name], stated, keep_constant=not table.has_header)
-        if kind in KINDS and (encoder := fit_encoder(table, name, table[name], kind, stated)):
+        kind = column_kind(name, table[name], types[name], keep_constant=not table.has_header)
+        return kind, fit_encoder(table, name, table[name], kind, types[name]) if kind in KINDS else None
+
+    encoders, readings = [], {}
+    for name, (kind, encoder) in zip(types, _by_column(fitted, types, table, options), strict=True):
+        if encoder:
             encoders.append(encoder)
             readings[name] = f"read as {describe(encoder)}"
         elif kind != "identifier":
             readings[name] = f"dropped, as {UNUSABLE.get(kind, NOTHING_SHARED)}"
-        if stated is None:
+        if types[name] is None:
             _warn_of_likely_mistakes(table, name, kind)
     contents.notes += reading_notes(table, readings)
-    for each in encoders:
-        contents.features.append(set_aside(encode_columns(table, [each], contents.notes)[0], options.scratch))
+    blocks = _by_column(lambda each: encode_column(each, table[each["column"]]), encoders, table, options)
+    for encoder, (block, oddities) in zip(encoders, blocks, strict=True):
+        contents.features.append(set_aside(block, options.scratch))
+        _remark(table, encoder["column"], oddities, contents.notes, new=False)
     warn_of_label_copies(table, encoders, contents.labels, "the label")
     return encoders
+
+
+def _by_column(work: Callable[[Any], Any], columns: Iterable[Any], table: Table, options: Options) -> Iterator[Any]:
+    """In threads, if the columns are long enough to gain, and memory isn't short."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        yield from (map if options.scratch or len(table) < _THREADS_FROM else pool.map)(work, columns)
 
 
 def wanted_columns(contents: Contents, table: Table, used: set[str | None], options: Options) -> dict[str, str | None]:
@@ -105,25 +120,27 @@ def encode_columns(table: Table, encoders: list[Encoder], notes: list[str], *, n
         style = column_style(table, name, encoder["kind"], None, encoder["style"]) if new else encoder["style"]
         block, oddities = encode_column(encoder | {"style": style}, table[name])
         blocks.append(block)
-        for remark, rows in oddities.items():
-            examples = listed(pc.unique(parse.text(table[name].take(rows))).fill_null("")[:4].to_pylist(), 3)
-            message = f"{table.place(rows[0], name)}: {counted(len(rows), 'cell')} {remark} ({examples})."
-            if remark.startswith("not a"):
-                warn(message if new else f"{message} Correct them, or change the kind with --type.")
-            elif new:
-                notes.append(message)
+        _remark(table, name, oddities, notes, new)
     return blocks
+
+
+def _remark(table: Table, name: str, oddities: Oddities, notes: list[str], new: bool) -> None:
+    for remark, rows in oddities.items():
+        examples = listed(pc.unique(parse.text(table[name].take(rows))).fill_null("")[:4].to_pylist(), 3)
+        message = f"{table.place(rows[0], name)}: {counted(len(rows), 'cell')} {remark} ({examples})."
+        if remark.startswith("not a"):
+            warn(message if new else f"{message} Correct them, or change the kind with --type.")
+        elif new:
+            notes.append(message)
 
 
 def warn_of_label_copies(table: Table, encoders: list[Encoder], labels: np.ndarray, what: str) -> None:
     """Only warn: dropping the column would let the test labels decide what a model sees."""
     if not encoders:
         return
+    known = is_labelled(labels)
     if labels.ndim == 2:
-        labels = np.where(
-            labels[:, 0] == UNLABELLED, UNLABELLED, np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-        )
-    known = labels != UNLABELLED
+        labels = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     classes, labels = np.unique(labels[known], return_inverse=True)
     if not 2 <= len(classes) < len(labels):
         return

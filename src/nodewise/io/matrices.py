@@ -14,7 +14,8 @@ from nodewise.errors import InputError
 from nodewise.graph.checks import all_finite
 from nodewise.io.limits import check_feature_count
 from nodewise.io.messages import reading
-from nodewise.io.scratch import Pile, pieces
+from nodewise.io.scratch import Pile
+from nodewise.slices import pieces
 
 SPARSE_BELOW = 0.1
 _CACHED_CELLS = 2**19

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from nodewise.graph import Graph
-from nodewise.io.scratch import PIECE, Pile, pieces
+from nodewise.io.scratch import PIECE, Pile
+from nodewise.slices import pieces
 
 
 def merge_on_disk(columns: dict[str, np.ndarray], num_nodes: int, directed: bool, scratch: Path) -> Graph:

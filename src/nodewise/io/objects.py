@@ -50,7 +50,8 @@ def as_array(values: Any) -> Any:
 
 def _read_geometric(data: Any, options: Options) -> Contents:
     options.refuse(COLUMN_OPTIONS - {"weight"} | {"edges"}, "a Data object has its own edges, and no columns")
-    keys = ["x", "edge_index", *(key for keys in MASKS for key in keys), str(options.label or "y")]
+    label = "y" if options.label is None else str(options.label)
+    keys = ["x", "edge_index", *(key for keys in MASKS for key in keys), label]
     arrays = {key: as_array(value) for key in keys if (value := getattr(data, key, None)) is not None}
     contents = read_named_arrays(arrays, "the Data object", options)
     if options.weight is not None:

@@ -1,7 +1,6 @@
 """Arrays that are built in pieces, in memory or, given a scratch folder, in mapped files."""
 
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,6 @@ PIECE = 2**23  # Elements.
 
 def scratch_file(folder: Path) -> Path:
     return folder / uuid.uuid4().hex
-
-
-def pieces(count: int, length: int) -> Iterator[slice]:
-    """Runs of this length. There is always one, so that no rows still give an array of the right kind."""
-    return (slice(first, first + max(1, length)) for first in range(0, max(1, count), max(1, length)))
 
 
 class Pile:

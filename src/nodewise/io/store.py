@@ -7,6 +7,7 @@ from nodewise.dataset import UNLABELLED, Dataset, Split
 from nodewise.errors import InputError
 from nodewise.io import container
 from nodewise.io.merging import derive_on_disk
+from nodewise.io.messages import reading
 from nodewise.io.options import COLUMN_OPTIONS, Options
 
 STORE_FILE = "store.safetensors"
@@ -36,13 +37,14 @@ def read_store(path: Path, options: Options) -> Dataset:
     given = COLUMN_OPTIONS | {"edges", "label", "features", "unlabelled"}
     options.refuse(given, f"{path.parent} is a store, whose data options were fixed by `nodewise prepare`")
     record, arrays = container.read(path, FORMAT_VERSION, "prepare it again", verify=False)
-    data = container.unpack_dataset(record, arrays)
+    with reading(path, "a store"):
+        data = container.unpack_dataset(record, arrays)
+        splits = tuple(
+            Split(*(arrays[f"split.{number}.{part}"].copy() for part in _PARTS)) for number in range(record["splits"])
+        )
     for flag, stored in ("directed", data.graph.directed), ("multilabel", data.multilabel):
         if getattr(options, flag) and not stored:
             raise InputError(f"{path.parent} was prepared without --{flag}. Prepare it again with that option.")
-    splits = tuple(
-        Split(*(arrays[f"split.{number}.{part}"].copy() for part in _PARTS)) for number in range(record["splits"])
-    )
     numbers = [(nodes, 0, data.graph.num_nodes) for split in splits for nodes in vars(split).values()]
     for values, least, below in [*numbers, (data.labels, UNLABELLED, max(2, len(data.classes)))]:
         if values.size and not least <= values.min() <= values.max() < below:

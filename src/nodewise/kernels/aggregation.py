@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from nodewise.kernels.scalars import ZERO, get, put
 _AHEAD = 32  # Source rows are scattered in memory, so each is fetched this many edges before its use.
 _CACHED = 2**17  # A matrix of this many elements needs no fetching.
 _ROWS_AT_ONCE = 16
+_NARROW = 32  # Heads of fewer columns share registers.
 
 
 def weighted_sum(
@@ -25,6 +27,11 @@ def weighted_sum(
     out = empty(rows.count, width, dtype=x.dtype) if out is None else out
     source = reading(x)
     arguments = reading(weights), source, source[:0] if base is None else reading(base), writing(out)
+    if HAS_AVX512 and 1 < weights.shape[1] <= REGISTER and not shared and width < _NARROW * weights.shape[1]:
+        heads = np.arange(width + 64, dtype=np.int32) * weights.shape[1] // max(width, 1)
+        bounds = threads.edge_ranges(rows.indptr, 2 * width)
+        threads.run(_sum_narrow_heads, bounds, rows.indptr, rows.indices, heads.clip(0, REGISTER - 1), *arguments)
+        return out
     threads.run(_sum_rows, threads.edge_ranges(rows.indptr, width), rows.indptr, rows.indices, *arguments)
     return out
 
@@ -34,7 +41,7 @@ def _sum_tile(zeros: Any, more: Any, job: Any, rows: Any, head: int, column: int
     """Sum one run of these rows' columns. `more` is None, or a second vector for widths that are no power of two."""
     indptr, indices, weights, x, base, out = job
     heads, stride, final, lanes = weights.shape[1], x.shape[1], len(indices) - 1, v.lanes(zeros)
-    scattered = x.size > _CACHED
+    scattered, taken = x.size > _CACHED, lanes if more is None else lanes + v.lanes(more)
     for row in rows:
         total, extra = zeros, more
         for edge in range(get(indptr, row), get(indptr, row + 1)):
@@ -43,6 +50,7 @@ def _sum_tile(zeros: Any, more: Any, job: Any, rows: Any, head: int, column: int
                 v.prefetch(zeros, x, ahead)
                 if more is not None:
                     v.prefetch(more, x, ahead + lanes)
+                v.prefetch(v.zeros(1), x, ahead + min(count, taken) - 1)  # Rows need not start at a cache line.
             weight, source = get(weights, edge * heads + head), get(indices, edge) * stride + column - shift
             total = v.multiply_add(weight, v.load_over(zeros, x, source), total)
             if more is not None:
@@ -50,7 +58,7 @@ def _sum_tile(zeros: Any, more: Any, job: Any, rows: Any, head: int, column: int
         _finish(total, base, out, row * out.shape[1] + column, count)
         if more is not None:
             _finish(extra, base, out, row * out.shape[1] + column + lanes, count - lanes)
-    return lanes if more is None else lanes + v.lanes(more)
+    return taken
 
 
 @inline
@@ -89,6 +97,24 @@ def _sum_rows(first: int, last: int, indptr: Any, indices: Any, weights: Any, x:
                     column += _sum_tile(v.zeros(8), None, job, rows, head, column, shift, rest)
 
 
+@kernel
+def _sum_narrow_heads(
+    first: int, last: int, indptr: Any, indices: Any, heads: Any, weights: Any, x: Any, base: Any, out: Any
+) -> None:
+    """Several heads in one pass. `heads` names each column's."""
+    width, final, zeros = x.shape[1], len(indices) - 1, v.zeros(64)
+    for row in range(first, last):
+        for column in range(0, width, 64):
+            total = zeros
+            for edge in range(get(indptr, row), get(indptr, row + 1)):
+                if x.size > _CACHED:
+                    v.prefetch(v.zeros(80), x, get(indices, min(edge + _AHEAD, final)) * width + column)
+                by_head = v.load_over(v.zeros(REGISTER), weights, edge * weights.shape[1])
+                source = v.load_over(zeros, x, get(indices, edge) * width + column)
+                total = v.multiply_add(v.pick(zeros, by_head, heads, column), source, total)
+            _finish(total, base, out, row * width + column, width - column)
+
+
 def edge_dots(rows: Rows, by_row: Tensor, by_source: Tensor, heads: int) -> Tensor:
     out = empty(rows.entries, heads)
     bounds = threads.edge_ranges(rows.indptr, by_row.shape[1])
@@ -102,9 +128,12 @@ def _dot_tile(like: Any, job: Any, row: int, head: int, column: int, shift: int,
     heads, stride, final = out.shape[1], by_source.shape[1], len(indices) - 1
     own = v.head(v.load_over(like, by_row, row * by_row.shape[1] + column), count)
     for edge in range(get(indptr, row), get(indptr, row + 1)):
-        v.prefetch(like, by_source, get(indices, min(edge + _AHEAD, final)) * stride + column - shift)
+        if by_source.size > _CACHED:
+            ahead = get(indices, min(edge + _AHEAD, final)) * stride + column - shift
+            v.prefetch(like, by_source, ahead)
+            v.prefetch(v.zeros(1), by_source, ahead + min(count, v.lanes(like)) - 1)
         source = v.load_over(like, by_source, get(indices, edge) * stride + column - shift)
-        dot = v.add_lanes(v.fold_products(own, source, v.zeros(8)))
+        dot = v.add_lanes(v.multiply(own, source))
         put(out, edge * heads + head, get(out, edge * heads + head) + dot)
     return v.lanes(like)
 
@@ -121,8 +150,12 @@ def _dot_rows(first: int, last: int, indptr: Any, indices: Any, by_row: Any, by_
             column, end = head * width, (head + 1) * width
             shift = column if by_source.shape[1] == width else 0
             while column < end:
-                if end - column > 16:
+                if HAS_AVX512 and end - column > 128:
+                    column += _dot_tile(v.zeros(256), job, row, head, column, shift, end - column)
+                elif end - column > 16:
                     column += _dot_tile(v.zeros(64), job, row, head, column, shift, end - column)
+                elif end - column > 8:
+                    column += _dot_tile(v.zeros(16), job, row, head, column, shift, end - column)
                 else:
                     column += _dot_tile(v.zeros(8), job, row, head, column, shift, end - column)
     total = ZERO

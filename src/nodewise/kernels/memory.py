@@ -69,6 +69,8 @@ def empty_like(like: Tensor, *shape: int) -> Tensor:
 @contextmanager
 def recycling() -> Iterator[None]:
     """Within this, `empty` reuses the memory of its dead tensors, which saves the system from zeroing fresh pages."""
+    # For small tensors too: once it has freed a block of this size, glibc keeps twice as much free memory for reuse.
+    np.empty(30 * 2**20, np.uint8)
     token = _pool.set(pool := _Pool())
     try:
         yield
@@ -79,12 +81,12 @@ def recycling() -> Iterator[None]:
 
 def writing(tensor: Tensor) -> np.ndarray:
     """The memory of a contiguous tensor."""
-    tensor = tensor.detach()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def reading(values: Tensor | np.ndarray) -> np.ndarray:
     """A contiguous, read-only array. Numba would compile a kernel again for each other kind."""
     array = writing(values.contiguous()) if isinstance(values, Tensor) else np.ascontiguousarray(values).view()
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array

@@ -1,5 +1,6 @@
 """CUDA graphs. On a small graph, launching a step's kernels one by one takes longer than running them."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,8 @@ class Replay:
         if not self.enabled:
             return step(*inputs)
         self.calls += 1
+        if self.calls == 1:  # A dead graph that is freed later would break the recording, or take its workspace.
+            gc.collect()
         side, main = side_stream(self.device, "recording"), torch.cuda.current_stream(self.device)
         if self.calls <= _REHEARSALS:
             side.wait_stream(main)

@@ -5,16 +5,10 @@ from typing import Any
 import numpy as np
 
 from nodewise.kernels import vectors as v
-from nodewise.kernels.compiler import inline, kernel
-from nodewise.kernels.scalars import draw, get, put
+from nodewise.kernels.compiler import kernel
+from nodewise.kernels.scalars import below, draw, get, put
 
 _AHEAD = 16
-
-
-@inline
-def _below(key: Any, index: int, limit: int) -> Any:
-    """A random whole number in [0, limit)."""
-    return np.int64((np.uint64(draw(key, index)) * np.uint64(limit)) >> np.uint64(32))
 
 
 @kernel
@@ -36,7 +30,7 @@ def choose_entries(indptr: Any, nodes: Any, offsets: Any, seed: int, taken: Any,
         key = draw(seed, get(nodes, index))
         for step in range(count):
             last = degree - count + step
-            pick = _below(key, step, last + 1)
+            pick = below(draw(key, step), last + 1)
             pick += (last - pick) * get(taken, pick)  # No branch: it would be mispredicted.
             put(taken, pick, 1)
             put(entries, slot + step, start + pick)
@@ -54,10 +48,9 @@ def entries_from(
         put(offsets, index, count)
         for entry in range(indptr[nodes[index]], indptr[nodes[index] + 1]):
             factor = get(by_source, get(indices, entry))
-            if factor > 0:
-                put(entries, count, entry)
-                put(factors, count, factor)
-                count += 1
+            put(entries, count, entry)
+            put(factors, count, factor)
+            count += factor > 0  # No branch: it would be mispredicted.
     put(offsets, len(nodes), count)
     return count
 
@@ -78,3 +71,27 @@ def renumber(indices: Any, entries: Any, position: Any, nodes: Any, count: int, 
         put(out, slot, place)
         count += fresh
     return count
+
+
+@kernel
+def sum_by_source(indptr: Any, indices: Any, values: Any, nodes: Any, sums: Any, sources: Any) -> int:
+    """Add the values of the nodes' rows to `sums`, by source. List the sources that were 0, and return their number."""
+    count = 0
+    for node in nodes:
+        for entry in range(get(indptr, node), get(indptr, node + 1)):
+            source, value = get(indices, entry), get(values, entry)
+            put(sources, count, source)
+            count += (get(sums, source) == 0) & (value > 0)
+            put(sums, source, get(sums, source) + value)
+    return count
+
+
+@kernel
+def scale_to_totals(offsets: Any, entries: Any, weights: Any, totals: Any, factors: Any) -> None:
+    """Scale each row's factors so that its entries' weights, times them, add up to its total."""
+    for row in range(len(totals)):
+        total = 0.0
+        for slot in range(offsets[row], offsets[row + 1]):
+            total += get(weights, get(entries, slot)) * get(factors, slot)
+        for slot in range(offsets[row], offsets[row + 1] if total > 0 else 0):
+            put(factors, slot, get(factors, slot) * np.float32(totals[row] / total))

@@ -88,3 +88,9 @@ def draw(key: Any, index: Any) -> Any:
 def survives(key: Any, index: Any, rate: Any) -> Any:
     """Whether dropout at this rate keeps the element."""
     return np.int32(draw(key, index) >> np.uint32(8)) >= np.int32(rate * np.float32(2**24))
+
+
+@inline
+def below(bits: Any, count: int) -> Any:
+    """32 random bits as a number in [0, count)."""
+    return np.int64((np.uint64(bits) * np.uint64(count)) >> np.uint64(32))

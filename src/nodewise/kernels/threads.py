@@ -7,8 +7,10 @@ Ranges depend on the job's size alone, so a kernel's result doesn't depend on th
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -20,12 +22,31 @@ Result = TypeVar("Result")
 
 _WORK_PER_RANGE = 2**21  # In simple operations: some ten times the cost of waking a thread.
 _MAX_RANGES, _FEW_RANGES = 128, 32
+_FEW_CORES = 4
+
+_wanted: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process, as a fork copies the pool without its threads."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nodewise")
+
+
+@contextmanager
+def sparing_pytorch() -> Iterator[None]:
+    """Within this, on a few cores, PyTorch's own operations use one thread. The kernels keep them all.
+
+    Its idle threads spin, and would hold the cores that the kernels need next. What is left to it is little.
+    """
+    before = torch.get_num_threads()
+    token = _wanted.set(_wanted.get() or before)
+    torch.set_num_threads(1 if before <= _FEW_CORES else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        _wanted.reset(token)
 
 
 def _count(work: int) -> int:
@@ -63,7 +84,8 @@ def run(function: Callable[..., Result], bounds: list[int], *arguments: Any) -> 
         for index, (first, last) in pending:
             results[index] = function(first, last, *arguments)
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(torch.get_num_threads(), len(results)) - 1)]
+    count = min(_wanted.get() or torch.get_num_threads(), len(results))
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(count - 1)]
     try:
         drain()
     finally:

@@ -132,30 +132,47 @@ def _product(x: Matrix, panels: np.ndarray, out: Matrix, add: bool) -> None:
 
 
 def _rows_at_once(width: int) -> int:
-    return _BLOCK * min(max(2, _ELEMENTS_AT_ONCE // (_BLOCK * max(width, 1))), 16)
+    return _BLOCK * min(max(2, _ELEMENTS_AT_ONCE // (_BLOCK * max(width, 1))), 48)
 
 
 class _OuterSums:
-    """Adds up xᵀ·G over runs of rows, for each of several G."""
+    """Adds up xᵀ·G over runs of rows, for each of several G. If all are narrow, Gᵀ·x fills the registers better."""
 
     def __init__(self, rows: int, inputs: int, widths: Sequence[int], dtype: torch.dtype) -> None:
-        self.totals = [np.zeros((inputs, width), np.float32) for width in widths]
-        self.outs = [Matrix.of(total, np.asarray) for total in self.totals]
-        self.panels, self.pairs = _room(rows, max(widths), dtype), None
-        if self.panels.dtype == np.uint32:  # Pairs run down x's columns, so x is packed too.
-            lanes = (-(-inputs // REGISTER) | 1) * REGISTER  # An odd number of cache lines spreads over the cache.
-            self.pairs = _room(rows, inputs, dtype, lanes)
-            self.transposed = Matrix(reading(self.pairs.reshape(-1).view(np.uint16)), 2, inputs, 0)
+        self.turned = max(widths) <= REGISTER < inputs
+        self.sums = [np.zeros((width, inputs) if self.turned else (inputs, width), np.float32) for width in widths]
+        self.outs = [Matrix.of(each, np.asarray) for each in self.sums]
+        left, right = (max(widths), inputs) if self.turned else (inputs, max(widths))
+        self.panels, self.pairs = _room(rows, right, dtype), None
+        if self.panels.dtype == np.uint32:  # Pairs run down the columns, so the left operand is packed too.
+            lanes = (-(-left // REGISTER) | 1) * REGISTER  # An odd number of cache lines spreads over the cache.
+            self.pairs = _room(rows, left, dtype, lanes)
+            self.halves = reading(self.pairs.reshape(-1).view(np.uint16))
+
+    @property
+    def totals(self) -> list[np.ndarray]:
+        return [each.T if self.turned else each for each in self.sums]
+
+    def _transposed(self, matrix: Matrix) -> tuple[Matrix, int]:
+        """As `_multiply`'s left operand and step."""
+        if self.pairs is None:
+            return Matrix(matrix.flat, 1, matrix.width, 0), matrix.stride
+        _pack(matrix, self.pairs)
+        return Matrix(self.halves, 2, matrix.width, 0), 2 * self.pairs.shape[2]
 
     def add(self, x: Matrix, gradients: Sequence[Matrix]) -> None:
         """A gradient may have fewer rows than x."""
-        left, step, per_word = Matrix(x.flat, 1, x.width, 0), x.stride, 1
-        if self.pairs is not None:
-            _pack(x, self.pairs)
-            left, step, per_word = self.transposed, 2 * self.pairs.shape[2], 2
+        if self.turned:
+            _pack(x, self.panels)
+        else:
+            left = self._transposed(x)
         for gradient, out in zip(gradients, self.outs, strict=True):
-            _pack(gradient, self.panels)
-            _multiply(left, step, self.panels, -(-gradient.rows // per_word), out, True)
+            if self.turned:
+                left = self._transposed(gradient)
+            else:
+                _pack(gradient, self.panels)
+            depth = gradient.rows if self.pairs is None else -(-gradient.rows // 2)
+            _multiply(*left, self.panels, depth, out, True)
 
 
 def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:
@@ -174,7 +191,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
         return sums.totals
 
     work = left.width * right.width // _PER_OPERATION + left.width
-    return torch.from_numpy(threads.add_up(over_range, threads.few_ranges(len(x), work, height))[0])
+    return torch.from_numpy(threads.add_up(over_range, threads.few_ranges(len(x), work, height))[0]).contiguous()
 
 
 class Products:

@@ -82,6 +82,15 @@ def _piece(builder: Any, vector: Any, start: int, lanes: int) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, lanes)(list(range(start, start + lanes))))
 
 
+def _joined(builder: Any, pieces: list[Any]) -> Any:
+    """Of a power of two of vectors."""
+    if len(pieces) == 1:
+        return pieces[0]
+    halves = [_joined(builder, half) for half in (pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :])]
+    lanes = 2 * halves[0].type.count
+    return builder.shuffle_vector(*halves, ir.VectorType(INT32, lanes)(list(range(lanes))))
+
+
 def _masked(action: str, stored: Any) -> str:
     return f"llvm.masked.{action}.v{stored.count}{stored.element.intrinsic_name}.p0"
 
@@ -91,6 +100,13 @@ def zeros(typing: Any, lanes: Any) -> Any:
     """A vector of zeros. `lanes` must be a constant."""
     count = lanes.literal_value
     return Vector(count)(lanes), lambda *_: ir.VectorType(FLOAT, count)(None)
+
+
+@intrinsic
+def filled(typing: Any, places: Any, value: Any) -> Any:
+    """A vector with this value in a lane for each item of a tuple. A kernel is compiled for each length."""
+    count = len(places)
+    return Vector(count)(places, types.float32), lambda context, builder, _, values: _splat(builder, values[1], count)
 
 
 @intrinsic
@@ -182,8 +198,27 @@ def head(typing: Any, vector: Any, count: Any) -> Any:
 
 
 @intrinsic
-def add(typing: Any, left: Any, right: Any) -> Any:
-    return left(left, right), lambda context, builder, _, values: builder.fadd(*values)
+def pick(typing: Any, like: Any, vector: Any, picks: Any, offset: Any) -> Any:
+    """A vector as long as `like`, of the lanes that `picks` (int32) names from `offset` on. It needs AVX-512."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address, _ = _address(context, builder, picks, *values[2:])
+        address = builder.bitcast(address, ir.VectorType(INT32, vector.lanes).as_pointer())
+        numbers = (builder.load(builder.gep(address, [INT64(k)]), align=4) for k in range(like.lanes // vector.lanes))
+        name = "llvm.x86.avx512.permvar.sf.512"
+        return _joined(builder, [_call(builder, name, values[1].type, values[1], each) for each in numbers])
+
+    return like(like, vector, picks, types.int64), emit
+
+
+def _by_lane(instruction: str) -> Any:
+    def typed(typing: Any, left: Any, right: Any) -> Any:
+        return left(left, right), lambda context, builder, _, values: getattr(builder, instruction)(*values)
+
+    return intrinsic(typed)
+
+
+add, subtract, multiply, divide = map(_by_lane, ("fadd", "fsub", "fmul", "fdiv"))
 
 
 @intrinsic
@@ -261,9 +296,8 @@ def store_nonzeros(typing: Any, eight: Any, first: Any, values: Any, places: Any
         order = builder.load(builder.gep(table, [INT64(0), builder.zext(mask, INT64)]))
         picks, packed = builder.zext(order, ir.VectorType(INT32, 8)), given[0].type(ir.Undefined)
         for lane in map(INT32, range(8)):  # LLVM turns this into one permutation.
-            packed = builder.insert_element(
-                packed, builder.extract_element(given[0], builder.extract_element(picks, lane)), lane
-            )
+            value = builder.extract_element(given[0], builder.extract_element(picks, lane))
+            packed = builder.insert_element(packed, value, lane)
         numbers = builder.add(order, _splat(builder, builder.trunc(given[1], byte), 8))
         for array, target, stored in (values, given[2], packed), (places, given[3], numbers):
             address, _ = _address(context, builder, array, target, given[4])
@@ -301,12 +335,10 @@ def add_words(typing: Any, total: Any, array: Any, offset: Any, line: Any, words
             factor = _splat(builder, widen(builder, builder.load(address)), total.lanes)
             return _call(builder, f"llvm.fmuladd.v{total.lanes}f32", sums.type, factor, values[3], sums)
         factor = _splat(builder, builder.load(builder.bitcast(address, INT32.as_pointer()), align=2), 16)
+        name, pieces = "llvm.x86.avx512bf16.dpbf16ps.512", []
         for start in range(0, total.lanes, 16):
-            before, pairs = (_piece(builder, each, start, 16) for each in (values[0], values[3]))
-            name, pairs = "llvm.x86.avx512bf16.dpbf16ps.512", builder.bitcast(pairs, factor.type)
-            after = _call(builder, name, before.type, before, factor, pairs)
-            for lane in range(16):  # LLVM sees through this.
-                sums = builder.insert_element(sums, builder.extract_element(after, INT32(lane)), INT32(start + lane))
-        return sums
+            before, pairs = (_piece(builder, each, start, 16) for each in (sums, values[3]))
+            pieces.append(_call(builder, name, before.type, before, factor, builder.bitcast(pairs, factor.type)))
+        return _joined(builder, pieces)
 
     return total(total, array, types.int64, line, words), emit

@@ -10,7 +10,7 @@ import numpy as np
 from nodewise.kernels import vectors as v
 from nodewise.kernels.compiler import inline, kernel
 from nodewise.kernels.memory import reading
-from nodewise.kernels.scalars import ONE, ZERO, draw, exp_bounded, get, put
+from nodewise.kernels.scalars import ONE, ZERO, below, draw, exp_bounded, get, put
 
 TILE = 64
 
@@ -35,19 +35,13 @@ def train_on_walks(
 
 
 @inline
-def _below(bits: Any, count: int) -> int:
-    """32 random bits as a number in [0, count)."""
-    return np.int64((np.uint64(bits) * np.uint64(count)) >> np.uint64(32))  # type: ignore[return-value]
-
-
-@inline
 def _step(steps: Any, node: int, bits: Any) -> int:
     indptr, indices, totals = steps
     low, high = get(indptr, node), get(indptr, node + 1)
     if low == high:
         return node
     if not len(totals):
-        return get(indices, low + _below(bits, high - low))
+        return get(indices, low + below(bits, high - low))
     drawn = get(totals, low) + (get(totals, high) - get(totals, low)) * bits / 2**32
     while high - low > 1:
         middle = (low + high) // 2
@@ -62,7 +56,7 @@ def _plan(steps: Any, noise: Any, node: int, key: Any, path: Any, targets: Any) 
         own_key = draw(key, position)
         path[position] = targets[position, 0] = node
         for negative in range(1, targets.shape[1]):
-            targets[position, negative] = get(noise, _below(draw(own_key, negative), len(noise)))
+            targets[position, negative] = get(noise, below(draw(own_key, negative), len(noise)))
         node = _step(steps, node, draw(own_key, 0))
 
 
@@ -121,7 +115,7 @@ def _train(steps: Any, walks: Any, noise: Any, tables: Any, window: int, path: A
             for target in range(count):
                 _prefetch(tables[1], targets[min(position + 1, length - 1), target])
             # As in word2vec, a random reach gives nearer nodes more weight.
-            reach = 1 + _below(draw(keys[walk], length + position), window)
+            reach = 1 + below(draw(keys[walk], length + position), window)
             first, last = max(position - reach, 0), min(position + reach + 1, length)
             _score(tables, path, targets, position, first, last, scores)
             for pair in range((last - first) * count):

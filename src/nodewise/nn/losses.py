@@ -1,19 +1,28 @@
 """Losses. Each takes logits of shape (nodes, classes), with class numbers or, for multi-label data, 0/1 rows."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-LOGE_EPSILON = 1 - math.log(2)
+from nodewise.recipes.settings import LossSettings
+
+LOGE_EPSILON = LossSettings.epsilon
+
+_FEW_CLASSES = 16  # PyTorch's softmax is 7× slower on rows shorter than a vector register than on columns.
+
+
+def class_probabilities(logits: Tensor) -> Tensor:
+    return logits.T.softmax(0).T.contiguous() if logits.shape[1] < _FEW_CLASSES else logits.softmax(1)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """c: the cross-entropy of each node or, for multi-label data, the binary cross-entropy of each label."""
     if labels.ndim == 2:
         return functional.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none")
+    if logits.shape[1] < _FEW_CLASSES:
+        return -logits.float().T.log_softmax(0).gather(0, labels[None])[0]
     return functional.cross_entropy(logits.float(), labels, reduction="none")
 
 
@@ -36,5 +45,5 @@ def consistency_loss(probabilities: Sequence[Tensor], temperature: float = 0.5, 
     """The mean squared distance of several noisy passes from their sharpened mean (GRAND, Feng et al. 2020)."""
     passes = torch.stack(list(probabilities))
     mean = passes.detach().mean(0)
-    target = (mean.logit() / temperature).sigmoid() if multilabel else (mean.log() / temperature).softmax(1)
+    target = (mean.logit() / temperature).sigmoid() if multilabel else class_probabilities(mean.log() / temperature)
     return (passes - target).square().sum(2).mean()

@@ -90,14 +90,21 @@ class Network(nn.Module):
             x = _apply(self.encoder, graph if isinstance(graph, Blockwise) else None, x, None)
         layers = range(len(self.layers))
         if not (self.recomputes and torch.is_grad_enabled()):
-            return self._run(layers, blocks, x, side)
+            return self._run(layers, blocks, side, x)
         length = math.isqrt(len(layers))
         for first in layers[::length]:
-            run = partial(self._run, layers[first : first + length], blocks, side=side)
-            x = checkpoint(run, x, use_reentrant=False, context_fn=lambda: (nullcontext(), self._keeping_buffers()))
+            run = partial(self._run, layers[first : first + length], blocks, side)
+            # Checkpointing restores a GPU's generator only if it is given a tensor there, which sparse x is not.
+            x = checkpoint(
+                run,
+                x,
+                next(self.parameters()),
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), self._keeping_buffers()),
+            )
         return x
 
-    def _run(self, layers: range, blocks: list[Any], x: Any, side: Tensor | None) -> Tensor:
+    def _run(self, layers: range, blocks: list[Any], side: Tensor | None, x: Any, *_: Tensor) -> Tensor:
         """From the input, or one layer's pre-norm output, to a later layer's."""
         steps = self.propagation.steps if self.propagation else 0
         for index in layers:

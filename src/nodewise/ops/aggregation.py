@@ -41,7 +41,8 @@ def _sum(graph: Graph, x: Tensor, coefficients: Tensor | None, into: Any = None,
 def _transposed_sum(graph: Graph, x: Tensor, coefficients: Tensor | None) -> Tensor:
     if coefficients is not None:
         order = resident(graph, x.device).transposed_order
-        coefficients = torch.index_select(coefficients, 0, order, out=empty_like(coefficients, *coefficients.shape))
+        given, coefficients = coefficients, empty_like(coefficients, *coefficients.shape)
+        torch.index_select(given.squeeze(1), 0, order, out=coefficients.squeeze(1))  # A flat list is 4× faster.
     return _sum(graph.transposition[0], x, coefficients)
 
 

@@ -15,8 +15,9 @@ from nodewise.ops.operands import Columns, Features, SparseRows, to_dense
 
 # Measured costs for each element of x, in multiply-adds of a large dense product.
 _READING_COST = 10  # For each dense product.
-_LISTING_COST = 30  # For finding the non-zeros.
-_PANEL_COST, _NONZERO_COST = 0.12, 1.2  # For each output column.
+_LISTING_COST = 55  # For finding the non-zeros.
+_PANEL_COST, _NONZERO_COST = (0.2, 1.65) if processor.HAS_AVX512 else (0.12, 1.2)  # For each output column.
+_BFLOAT16_GAIN = 8 if processor.HAS_AMX else 2 if processor.HAS_BFLOAT16 else 1  # Of dense products alone.
 _MIN_ELEMENTS = 2**17
 
 
@@ -47,11 +48,13 @@ def project(
 
 def projection_cost(x: Features, widths: Sequence[int]) -> float:
     """What `project` spends on one element of a dense x, in multiply-adds."""
-    hardware_bfloat16 = x.dtype == torch.bfloat16 and processor.HAS_BFLOAT16
-    if not isinstance(x, Activated) or x.x.numel() < _MIN_ELEMENTS or hardware_bfloat16 or x.density == 1:
-        return _dense_cost(widths)
-    padded = sum(-(-width // rectified.LANES) * rectified.LANES for width in widths)
-    return min(_dense_cost(widths), _LISTING_COST + (_PANEL_COST + _NONZERO_COST * x.density) * padded)
+    cost = _dense_cost(widths)
+    if not isinstance(x, Activated) or x.x.numel() < _MIN_ELEMENTS:
+        return cost
+    padded = -(-sum(widths) // rectified.LANES) * rectified.LANES
+    unit = _BFLOAT16_GAIN if x.dtype == torch.bfloat16 else 1
+    least = unit * (_LISTING_COST + _PANEL_COST * padded)
+    return cost if least >= cost else min(cost, least + unit * _NONZERO_COST * x.density * padded)
 
 
 def _dense_cost(widths: Sequence[int]) -> float:

@@ -52,16 +52,17 @@ def fit_pool(logits: np.ndarray, labels: np.ndarray, offsets: bool) -> tuple[np.
     They minimise the Brier score of Σ weight · logits + offset, which follows accuracy closer than likelihood does.
     The penalty on the squared weights shares them among the models that the labels can't tell apart.
     """
-    count, multilabel = len(logits), labels.ndim == 2
+    count, multilabel, logits = len(logits), labels.ndim == 2, np.ascontiguousarray(logits)
     truth = metrics.indicators(labels, logits.shape[2])
 
+    # Not through BLAS: NumPy's threads and those of SciPy's optimiser would spin against each other.
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, shifts = values[:count], values[count:]
-        predicted = from_logits(np.tensordot(weights.astype(logits.dtype), logits, 1) + shifts, multilabel)
+        predicted = from_logits(np.einsum("m,mnc->nc", weights.astype(logits.dtype), logits) + shifts, multilabel)
         errors = predicted - truth
         inner = errors * predicted if multilabel else (errors * predicted).sum(1, keepdims=True)
         slopes = 2 * predicted * (errors - inner)
-        by_weight = np.tensordot(logits, slopes.astype(logits.dtype), 2) + 2 * _WEIGHT_PENALTY * weights
+        by_weight = np.einsum("mnc,nc->m", logits, slopes.astype(logits.dtype)) + 2 * _WEIGHT_PENALTY * weights
         total = np.square(errors).sum() + _WEIGHT_PENALTY * weights @ weights + _OFFSET_PENALTY * shifts @ shifts
         return total, np.concatenate([by_weight, slopes.sum(0) + 2 * _OFFSET_PENALTY * shifts])
 
@@ -110,7 +111,7 @@ def choose_balance(
     promise counts beside the F1 on the labels.
     """
     multilabel = labels.ndim == 2
-    if metric == "accuracy" or (metric == "micro_f1" and not multilabel):
+    if metrics.is_accuracy(metric, labels):
         return 0.0
     metric = "macro_f1" if metric in metrics.RANKINGS else metric
     truth, everyone = metrics.indicators(labels, len(shares)), everyone[:: -(-everyone.size // _MOST_CELLS)]

@@ -10,6 +10,7 @@ import signal
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -73,8 +74,7 @@ def lane_count(task: Task, memory_limit: float) -> int:
 
 
 def _size(task: Task) -> int:
-    stored = getattr(task.features, "nnz", task.features.size)
-    return task.graph.num_nodes * (64 + task.num_classes) + task.graph.num_entries + stored // 4
+    return task.graph.num_nodes * (64 + task.num_classes) + task.graph.num_entries + task.features.size // 4
 
 
 class Lanes:
@@ -178,6 +178,7 @@ def _fit(task: Task, order: Order, folder: Path, limit: float, progress: Progres
         if len(task.valid):
             valid = predictor.probabilities(task.graph, task.features, task.train, task.valid.nodes)
     except Exception as error:  # The caller decides: a search goes on without this fit.
+        traceback.clear_frames(error.__traceback__)  # They hold its tensors.
         return error
     return Fitted(predictor, valid, fitted - started, time.perf_counter() - fitted)
 

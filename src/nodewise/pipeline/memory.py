@@ -36,7 +36,7 @@ _BATCHES_HELD = 2  # One trains while the next is sampled.
 def graph_bytes(graph: Graph, blockwise: bool = False) -> int:
     """What any job on this graph takes, with the libraries: on all its edges at once, or on a block at a time."""
     if not blockwise:
-        return _LIBRARIES + _entries(graph) * _BYTES_PER_ENTRY
+        return _LIBRARIES + entries_read(graph) * _BYTES_PER_ENTRY
     held = sum(map(_private_bytes, (graph.indices, graph.weights, graph.edge_features)))
     if graph.directed and _private_bytes(graph.indices):  # Making its reverse and undirected forms; a store has them.
         held += graph.num_entries * (80 if graph.weighted else 45)
@@ -71,15 +71,11 @@ class NetworkMemory:
         layers = self.recipe.model.layers
         run = math.isqrt(layers)
         share = (run + math.ceil(layers / run) / 2) / layers if recomputed else 1
-        return self._whole_graph(min(share, 1) * self._passes)
+        return self._whole_graph(min(share, 1) * self.recipe.consistency.passes)
 
     def sampled(self, blockwise: bool) -> int:
         """Its peak is in the exact inference, with the batches' memory still held."""
         return self._batch() + (self._in_blocks() if blockwise else self._whole_graph(0))
-
-    @property
-    def _passes(self) -> int:
-        return self.recipe.consistency.samples if self.recipe.consistency.weight else 1
 
     @property
     def _widths(self) -> list[int]:
@@ -123,7 +119,7 @@ class NetworkMemory:
     def _whole_graph(self, kept_share: float) -> int:
         graph = self.graph
         edges = graph_bytes(graph, blockwise=self.recipe.model.kind == "mlp" and graph.is_large)
-        working = self._activations(graph.num_nodes, _entries(graph), kept_share) + self._outputs(5)
+        working = self._activations(graph.num_nodes, entries_read(graph), kept_share) + self._outputs(5)
         return int(edges + self._weights() + _COPIES_OF_FEATURES * _stored_bytes(self.features) + working)
 
     def _in_blocks(self) -> int:
@@ -145,28 +141,29 @@ class NetworkMemory:
         nodes = batch_nodes(self.recipe, self.graph, self.labels)
         rows = _COPIES_OF_FEATURES * _stored_bytes(self.features) / max(1, self.graph.num_nodes)
         entries = sum(nodes[1:]) * self.recipe.sampler.fanout * (1 + self.graph.directed)
-        hidden = self._activations(float(np.mean(nodes[1:] or nodes)), entries / len(nodes), self._passes)
+        hidden = self._activations(
+            float(np.mean(nodes[1:] or nodes)), entries / len(nodes), self.recipe.consistency.passes
+        )
         return int(nodes[0] * rows + hidden + _BATCHES_HELD * entries * _BYTES_PER_ENTRY / 2)
 
 
 def batch_nodes(recipe: Recipe, graph: Graph, labels: int) -> list[float]:
     """About how many nodes a sampled batch has at each hop, from the input to the targets."""
-    model, sampler, count = recipe.model, recipe.sampler, graph.num_nodes
-    hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
+    sampler, count = recipe.sampler, graph.num_nodes
     nodes = [float(min(labels, labels / sampler.batches if sampler.batches else sampler.batch_size))]
     fanout = min(sampler.fanout, graph.num_entries / count) * (1 + graph.directed)
-    for _ in range(hops):
+    for _ in range(recipe.hops):
         drawn = nodes[0] * fanout if sampler.kind == "neighbor" else sampler.layer_size
         nodes.insert(0, nodes[0] + (count - nodes[0]) * -math.expm1(-drawn / count))
     return nodes
 
 
-def _entries(graph: Graph) -> int:
+def entries_read(graph: Graph) -> int:
     return graph.num_entries * (1 + graph.directed)
 
 
 def _block_entries(graph: Graph) -> int:
-    return _entries(graph) // len(graph.row_ranges())
+    return entries_read(graph) // len(graph.row_ranges())
 
 
 def _stored_bytes(features: Any) -> int:

@@ -44,8 +44,8 @@ class NeuralPredictor(TrainedPredictor):
         plan = choose_plan(needs, job.memory)
         self.recipe, self.plan, self.blockwise = plan.recipe, plan.kind, plan.blockwise
         job.announce(str(plan))
-        threads = resources.useful_threads(recipe, self.shape, task.graph)
-        with devices.seeded(recipe.training.seed), resources.using_threads(threads):
+        threads = resources.network_threads(recipe, self.shape, task.graph, getattr(torch, self.precision))
+        with devices.seeded(recipe.training.seed), threads:
             self._build(task.train.multilabel, job.module)
             if isinstance(network := self.classifier.network, Network):
                 network.recomputes = plan.kind == "recomputed"
@@ -115,11 +115,15 @@ class NeuralPredictor(TrainedPredictor):
             if len(graph.row_ranges(near)) == 1 or not (graph.is_large or self.blockwise):
                 inputs = self.preparation.inputs(graph, features, near)
                 return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
-        return self._base_probabilities(self.preparation.inputs(graph, features), known, nodes)
+        inputs = self.preparation.inputs(graph, features)
+        if graph.num_nodes // 2 <= len(nodes) < graph.num_nodes:  # Cutting out a part would take longer than it saves.
+            return self._base_probabilities(inputs, known, np.arange(graph.num_nodes))[nodes]
+        return self._base_probabilities(inputs, known, nodes)
 
     def _base_probabilities(self, inputs: training.Inputs, known: Labels, nodes: np.ndarray) -> np.ndarray:
-        logits = training.Inference(self.classifier, self._planned(inputs), known, nodes)()
-        return self.classifier.activate(logits).numpy()
+        with resources.network_threads(self.recipe, self.shape, inputs.graph, self.classifier.dtype):
+            logits = training.Inference(self.classifier, self._planned(inputs), known, nodes)()
+            return self.classifier.activate(logits).numpy()
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         weights = self.classifier.network.state_dict()

@@ -42,7 +42,7 @@ def choose_plan(network: NetworkMemory, limit_gib: float) -> Plan:
 def _plans(network: NetworkMemory) -> Iterator[Plan]:
     recipe, large = network.recipe, network.graph.is_large
     sampled = [recipe]
-    if recipe.sampler.kind in ("auto", "full"):
+    if recipe.sampler.full_batch:
         own_module = recipe.model.kind == "custom"
         yield Plan("full", recipe, network.full_batch(), large and not own_module)
         if own_module:

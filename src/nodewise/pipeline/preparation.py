@@ -20,7 +20,7 @@ from nodewise.recipes import Recipe
 from nodewise.recipes.settings import FeatureSettings
 from nodewise.training import Inputs
 
-LAZY_FROM = 2**24  # Feature cells.
+LAZY_FROM = 2**18  # Feature cells.
 
 # Features that depend on the graph alone, so that every run on it shares them.
 _by_graph: WeakKeyDictionary[Graph, dict[tuple, np.ndarray]] = WeakKeyDictionary()
@@ -37,9 +37,7 @@ class Preparation:
         settings, model, rows = self.recipe.features, self.recipe.model, slice(None) if nodes is None else nodes
         features = features if nodes is None else features[nodes]
         many = isinstance(features, np.ndarray) and features.size >= LAZY_FROM
-        if (
-            nodes is None and many and only_scales(self.recipe, graph)
-        ):  # They are not copied, so a store's stay on disk.
+        if nodes is None and many and only_scales(self.recipe, graph):  # No copy, so a store's stay on disk.
             scale = self._once("own", lambda: scaling.fit_scale(features))
             return Inputs(graph, scaling.Scaled(np.ascontiguousarray(features, np.float32), scale))
         blocks: list[Matrix] = []

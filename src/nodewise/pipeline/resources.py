@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psutil
 import torch
@@ -12,13 +12,13 @@ import torch
 from nodewise import ranks
 from nodewise.errors import InputError
 from nodewise.graph import Graph
-from nodewise.kernels import backends, devices, processor
+from nodewise.kernels import backends, dense, devices, processor, threads
 from nodewise.nn import Shape
 from nodewise.recipes import Recipe
 
 # Sizes are in elements of one hidden layer.
 _BFLOAT16_FROM = 2**21  # Smaller layers sit in the cache, where conversions cost more than they save.
-_THREADS_FROM = 2**19  # Smaller layers are done before a second thread wakes.
+_THREADS_FROM = 2**18  # Smaller layers are done before a second thread wakes.
 
 
 def resolve_device(name: str) -> torch.device:
@@ -69,10 +69,14 @@ def resolve_precision(recipe: Recipe, graph: Graph) -> str:
     )
 
 
-def useful_threads(recipe: Recipe, shape: Shape, graph: Graph) -> int | None:
-    """1 for a job too small to share out, else None."""
+@contextmanager
+def network_threads(recipe: Recipe, shape: Shape, graph: Graph, dtype: torch.dtype) -> Iterator[None]:
+    """One thread for a job too small to share out. Otherwise the kernels get them, if they do its products too."""
     small = max(_layer_size(recipe, graph), 8 * graph.num_entries, _weights_hint(recipe, shape)) < _THREADS_FROM
-    return 1 if small and recipe.model.kind != "custom" else None
+    built_in = recipe.model.kind != "custom"
+    in_kernels = built_in and devices.current() == devices.CPU and dense.is_tiled(torch.empty(0, dtype=dtype))
+    with using_threads(1 if small and built_in else None), threads.sparing_pytorch() if in_kernels else nullcontext():
+        yield
 
 
 def threads_of_rank() -> int | None:

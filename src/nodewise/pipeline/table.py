@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nodewise.dataset import UNLABELLED, Dataset
-from nodewise.diagnostics.structure import neighbour_counts
+from nodewise.dataset import Dataset, is_labelled
+from nodewise.diagnostics.structure import marked_neighbours
 from nodewise.pipeline.predictor import Predictor
 from nodewise.propagation import reached
+from nodewise.slices import pieces
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,12 +26,11 @@ def prediction_tables(
 ) -> Iterator[pd.DataFrame]:
     """One row for each of `nodes`, a block at a time."""
     graph, classes = data.graph, len(data.classes)
-    marks = data.labels_of(data.labelled).as_rows(graph.num_nodes, classes).astype(np.float32)
-    unreached, length = ~reached(graph, data.labelled), max(1, BLOCK_CELLS // classes)
-    for first in range(0, max(1, len(nodes)), length):
-        part = nodes[first : first + length]
-        evidence = neighbour_counts(graph, marks, part), unreached[part]
-        yield _table(predictor, data, part, probabilities[first : first + length], *evidence)
+    marks = data.labels_of(data.labelled).as_rows(graph.num_nodes, classes)
+    unreached = ~reached(graph, data.labelled)
+    for rows in pieces(len(nodes), BLOCK_CELLS // classes):
+        evidence = marked_neighbours(graph, marks, nodes[rows]), unreached[nodes[rows]]
+        yield _table(predictor, data, nodes[rows], probabilities[rows], *evidence)
 
 
 def _table(
@@ -44,8 +44,7 @@ def _table(
     """A known label is certain: it is the prediction, with probability 1."""
     import pandas as pd
 
-    labels = data.labels[nodes]
-    known = (labels[:, 0] if data.multilabel else labels) != UNLABELLED
+    known = is_labelled(data.labels[nodes])
     probabilities = probabilities.copy()
     probabilities[known] = data.labels_of(nodes[known]).indicators(len(data.classes))
     decisions = predictor.decide(probabilities, data.multilabel)

@@ -16,6 +16,7 @@ from nodewise.kernels.memory import empty_like
 from nodewise.kernels.rows import Rows
 
 NORMALIZATIONS: tuple[Normalization, ...] = get_args(Normalization)
+_ALIGNED_BELOW = 16
 
 
 def diffuse(
@@ -39,9 +40,13 @@ def diffuse(
     return _iterate(local, normalization, start.take(order, 0), alpha, steps, clip, held).take(position, 0)
 
 
+@threads.sparing_pytorch()
 def _iterate(
     graph: Graph, kind: Normalization, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
 ) -> np.ndarray:
+    width = start.shape[1]
+    if width < _ALIGNED_BELOW and not graph.is_large:  # Rows of a power of two lie in as few cache lines as they can.
+        start = np.pad(start, ((0, 0), (0, 2 ** max(3, (width - 1).bit_length()) - width)))
     free, restart = np.ones(graph.num_nodes, bool), start * np.float32(1 - alpha)
     if held is not None:
         # A row with no edges and a full restart never changes, and costs nothing.
@@ -57,8 +62,8 @@ def _iterate(
             weighted_sum(pattern, weights, current, base[rows], following[rows])
         current, following = following, current
         if clip and step < steps - 1:
-            _clip(current)
-    return current.cpu().numpy()
+            current.clamp_(0, 1)
+    return current[:, :width].contiguous().cpu().numpy()
 
 
 def _coefficients(
@@ -73,15 +78,6 @@ def _coefficients(
             indptr = np.append(0, np.cumsum(np.diff(indptr) * free[rows]))
             indices, weights = indices[kept], weights[kept]
         yield rows, Rows(indptr, indices, block.num_sources, device), devices.upload(weights[:, None], device)
-
-
-def _clip(scores: Tensor) -> None:
-    """On the CPU, with the kernel's threads: PyTorch's would go on spinning beside them."""
-    if not scores.is_cpu:
-        scores.clamp_(0, 1)
-        return
-    values = scores.numpy()
-    threads.run(lambda a, b: np.clip(values[a:b], 0, 1, out=values[a:b]), threads.even_ranges(*values.shape))
 
 
 def to_probabilities(scores: np.ndarray, multilabel: bool, fallback: np.ndarray) -> np.ndarray:

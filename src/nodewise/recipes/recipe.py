@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import tomllib
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from difflib import get_close_matches
+from functools import cache
 from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
@@ -88,9 +89,7 @@ class Recipe:
         return {key: value for key, _, value in self._settings()}
 
     def _settings(self) -> Iterator[tuple[str, Field, Any]]:
-        for name, table in vars(self).items():
-            if is_dataclass(table):
-                yield from ((f"{name}.{spec.name}", spec, getattr(table, spec.name)) for spec in fields(table))
+        return ((key, spec, read(self)) for key, (spec, read) in _keys().items())
 
     @property
     def trains(self) -> bool:
@@ -106,14 +105,17 @@ class Recipe:
         return features.edge_sums or (self.trees.hops > 0 if kind == "trees" else kind != "mlp")
 
     @property
+    def hops(self) -> int:
+        """How many times one pass of its network reads the graph."""
+        return {"mlp": 0, "appnp": self.propagation.steps}.get(self.model.kind, self.model.layers)
+
+    @property
     def searches(self) -> bool:
         return self.model.kind == "auto"
 
     def uses(self, key: str) -> bool:
         """Whether a setting has any effect on this recipe."""
-        return any(
-            name == key and not tables.why_unusable(key, spec, self._values()) for name, spec, _ in self._settings()
-        )
+        return key in _keys() and not tables.why_unusable(key, _keys()[key][0], self._values())
 
     def get(self, key: str) -> Any:
         """A setting's value, by its dotted key."""
@@ -127,7 +129,7 @@ class Recipe:
         if not isinstance(source, str | os.PathLike):
             raise InputError("A recipe is a name, a TOML file or a Recipe. Pass a dict of changes as `settings=`.")
         names = recipe_names()
-        path = _FOLDER / f"{source}.toml" if source in names else Path(source)
+        path = _FOLDER / f"{source}.toml" if source in names else Path(source).expanduser()
         if not path.is_file():
             hint = _suggestion(str(source), names)
             raise InputError(f"'{source}' is neither a recipe's name nor a file.{hint} `nodewise recipes` lists them.")
@@ -255,3 +257,11 @@ def _suggestion(typed: str, known: Iterable[str]) -> str:
     known = list(known)
     close = [each for each in known if each.endswith(f".{typed}")] or get_close_matches(typed, known, n=1)
     return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+@cache
+def _keys() -> dict[str, tuple[Field, Callable[[Recipe], Any]]]:
+    """Each setting's field and getter, by its dotted key."""
+    groups: Any = [(each.name, each.default_factory) for each in fields(Recipe) if is_dataclass(each.default_factory)]
+    specs = {f"{name}.{spec.name}": spec for name, table in groups for spec in fields(table)}
+    return {key: (spec, attrgetter(key)) for key, spec in specs.items()}

@@ -103,6 +103,10 @@ class ConsistencySettings:
     temperature: float = setting(0.5, least=0.01, only=_NEURAL)
     warmup: int = setting(0, only=_NEURAL)
 
+    @property
+    def passes(self) -> int:
+        return self.samples if self.weight else 1
+
 
 @dataclass(frozen=True)
 class FlagSettings:
@@ -118,6 +122,10 @@ class SamplerSettings:
     batches: int = setting(0, only=_SKELETON)
     fanout: int = setting(10, least=1, below=2**31, only=_SKELETON)
     layer_size: int = setting(2048, least=1, below=10**8, only=_SKELETON)
+
+    @property
+    def full_batch(self) -> bool:
+        return self.kind in ("auto", "full")
 
 
 @dataclass(frozen=True)
@@ -186,20 +194,8 @@ _DEPENDENCIES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "ensemble.balance": ("ensemble.tune", (True,)),
     "training.patience": ("training.select", ("last",)),
     "training.plateau": ("training.select", ("last",)),
-    "sampler.batch_size": (
-        "sampler.kind",
-        (
-            "auto",
-            "full",
-        ),
-    ),
-    "sampler.batches": (
-        "sampler.kind",
-        (
-            "auto",
-            "full",
-        ),
-    ),
+    "sampler.batch_size": ("sampler.kind", ("auto", "full")),
+    "sampler.batches": ("sampler.kind", ("auto", "full")),
     "sampler.fanout": ("sampler.kind", ("auto", "full", "fastgcn", "ladies")),
     "sampler.layer_size": ("sampler.kind", ("auto", "full", "neighbor")),
 }
@@ -212,9 +208,10 @@ def why_unusable(key: str, spec: Field, values: Mapping[str, Any]) -> str | None
     """Why a recipe with these values, by dotted key, has no use for a setting; None if it has."""
     if (only := spec.metadata.get("only")) and values["model.kind"] not in only:
         return f"has no effect on model.kind = {values['model.kind']}, only on {', '.join(only)}"
-    hidden_layers = ModelSettings(layers=values["model.layers"], output=values["model.output"]).hidden_layers
-    if hidden_layers < _DEPTHS.get(key, 0):
-        return f"has no effect with {hidden_layers} hidden layers"
+    if needed := _DEPTHS.get(key):
+        output: Any = values["model.output"] if values["model.kind"] in _CONVOLUTIONS else "graph"
+        if (hidden := ModelSettings(layers=values["model.layers"], output=output).hidden_layers) < needed:
+            return f"has no effect with {hidden} hidden layers"
     switch, idle = _DEPENDENCIES.get(key, ("", ()))
     if switch and values[switch] in idle:
         return f"has no effect while {switch} = {str(values[switch]).lower()}"

@@ -30,7 +30,7 @@ class Page:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Like `write`, but it checks the path, and a failure leaves no partial file."""
-        path = Path(path)
+        path = Path(path).expanduser()
         destinations.check_file(path, destinations.REPORT_ENDINGS)
         output.write_file(path, self.write)
 

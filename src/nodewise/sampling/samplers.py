@@ -135,19 +135,21 @@ class LadiesSampler(_LayerSampler):
     which keeps training on the scale of exact inference. From Zou et al. 2019.
     """
 
+    def __init__(self, graph: Graph, layer_size: int = 2048) -> None:
+        super().__init__(graph, layer_size)
+        self._candidates = np.empty(graph.num_nodes + 1, np.int64)
+
     def _choose(self, direction: int, nodes: np.ndarray, generator: np.random.Generator) -> _Choice:
-        graph, rows = self.graph.directions[direction], self._squares[direction][nodes]
-        candidates, places = np.unique(rows.indices, return_inverse=True)
-        importance = np.bincount(places, rows.data)
-        others = ~np.isin(candidates, nodes) & (importance > 0)
-        candidates, importance, chances = candidates[others], importance[others], np.ones(others.sum())
-        if len(candidates) > self.size:
-            shares = importance / importance.sum()
-            picks = generator.choice(len(candidates), self.size, replace=False, p=shares)
-            candidates, chances = candidates[picks], np.minimum(1, self.size * shares[picks])
+        graph, squares, sums = self.graph.directions[direction], self._squares[direction], self._by_source
+        sums[nodes] = 1  # They are kept anyway, so they are no candidates.
+        count = kernels.sum_by_source(squares.indptr, squares.indices, squares.data, nodes, sums, self._candidates)
+        candidates, chances = self._candidates[:count], np.ones(count)
+        importance = sums[candidates].astype(np.float64)
+        sums[candidates] = 0
+        if count > self.size:  # The first arrivals of exponential clocks are a weighted draw without replacement.
+            picks = np.argpartition(generator.standard_exponential(count) / importance, self.size)[: self.size]
+            candidates, chances = candidates[picks], np.minimum(1, self.size * importance[picks] / importance.sum())
         factors = np.concatenate([np.ones(len(nodes)), 1 / chances])
         choice = self._edges_from(graph, nodes, np.concatenate([nodes, candidates]), factors)
-        row = np.repeat(np.arange(len(nodes)), np.diff(choice.offsets))
-        totals = np.bincount(row, graph.values[choice.entries] * choice.factors, len(nodes))
-        scales = graph.in_degree[nodes] / np.where(totals > 0, totals, 1)
-        return choice._replace(factors=choice.factors * scales[row])
+        kernels.scale_to_totals(choice.offsets, choice.entries, graph.values, graph.in_degree[nodes], choice.factors)
+        return choice

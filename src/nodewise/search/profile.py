@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import scipy.sparse as sp
 
 from nodewise import diagnostics
-from nodewise.dataset import Matrix, Task
+from nodewise.dataset import Task
 from nodewise.diagnostics.homophily import Mixing
 from nodewise.diagnostics.labels import ENOUGH_PAIRS, labelled_pairs
 from nodewise.graph import Graph
 from nodewise.nn import Shape
-from nodewise.pipeline.memory import NetworkMemory, batch_nodes, propagation_bytes, table_bytes
+from nodewise.pipeline.memory import NetworkMemory, batch_nodes, entries_read, propagation_bytes, table_bytes
 from nodewise.pipeline.trees import table_width
 from nodewise.recipes import Recipe
 
@@ -65,7 +65,7 @@ class Profile:
     @property
     def crowded(self) -> bool:
         """Whether a row holds so many numbers that the first layer would take most of the time."""
-        return _stored(self.task.features) > _WIDE * self.task.graph.num_nodes
+        return self.task.features.size > _WIDE * self.task.graph.num_nodes
 
     @property
     def wordlike(self) -> bool:
@@ -84,27 +84,27 @@ class Profile:
         task, model = self.task, recipe.model
         if model.kind == "trees":
             columns = table_width(recipe, task.graph, task.features.shape[1], task.num_classes)
-            cells = len(task.train) * (columns + _stored(task.features) / task.graph.num_nodes)
+            cells = len(task.train) * (columns + task.features.size / task.graph.num_nodes)
             outputs = 1 if task.num_classes == 2 and not task.train.multilabel else task.num_classes
             return outputs * (_PER_TREE + _PER_TREE_CELL * cells * (1 - recipe.trees.column_dropout))
         if recipe.sampler.kind == "neighbor":
             return self._sampled_seconds(recipe)
         width = model.width * model.heads if model.hidden_layers else task.num_classes
-        hops = {"mlp": 0, "appnp": recipe.propagation.steps}.get(model.kind, model.layers)
+        hops = recipe.hops
         components = recipe.features.components
-        inputs = task.graph.num_nodes * (components + task.num_classes) + (
-            0 if components else 4 * _stored(task.features)
+        inputs = task.graph.num_nodes * (components + task.num_classes) + (0 if components else 4 * task.features.size)
+        attention = (
+            (model.kind in ("gat", "cs-gnn")) * hops * model.heads * entries_read(task.graph) * _PER_ATTENDED_EDGE
         )
-        attention = (model.kind in ("gat", "cs-gnn")) * hops * model.heads * _entries(task.graph) * _PER_ATTENDED_EDGE
         one_pass = _network_seconds(task.graph, model.layers, hops, width) + inputs * width * _PER_PRODUCT_TERM
-        return (one_pass + attention) * (recipe.consistency.samples if recipe.consistency.weight else 1)
+        return (one_pass + attention) * recipe.consistency.passes
 
     def _sampled_seconds(self, recipe: Recipe) -> float:
         """The batches, and the exact validation: about a third of a full-batch epoch."""
         task, width = self.task, recipe.model.width * recipe.model.heads
         nodes = batch_nodes(recipe, task.graph, len(task.train))
         batches = math.ceil(len(task.train) * (1 - recipe.label_input.rate) / recipe.sampler.batch_size)
-        inputs = _stored(task.features) / task.graph.num_nodes + task.num_classes
+        inputs = task.features.size / task.graph.num_nodes + task.num_classes
         cells = nodes[0] * inputs / 4 + sum(nodes[1:]) * width
         return batches * cells * _PER_HIDDEN_CELL + self._core_seconds(recipe.set({"sampler.kind": "full"})) / 3
 
@@ -144,12 +144,4 @@ def default_seconds(graph: Graph) -> float:
 
 def _network_seconds(graph: Graph, layers: int, hops: int, width: int) -> float:
     by_layer = _PER_LAYER + graph.num_nodes * width * _PER_HIDDEN_CELL * (1 + graph.directed / 2)
-    return layers * by_layer + hops * _entries(graph) * width * _PER_GATHERED_CELL
-
-
-def _entries(graph: Graph) -> int:
-    return graph.num_entries * (1 + graph.directed)
-
-
-def _stored(features: Matrix) -> int:
-    return getattr(features, "nnz", features.size)
+    return layers * by_layer + hops * entries_read(graph) * width * _PER_GATHERED_CELL

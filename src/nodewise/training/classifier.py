@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from nodewise import ops, ranks
 from nodewise.dataset import Labels
 from nodewise.errors import DivergenceError, InputError
+from nodewise.graph.checks import all_finite
 from nodewise.kernels import backends
 from nodewise.kernels.devices import upload
 from nodewise.kernels.memory import empty
 from nodewise.kernels.replay import Replay
 from nodewise.nn import CSGNNConv, Network
 from nodewise.nn.blockwise import Blockwise
+from nodewise.nn.losses import class_probabilities
 from nodewise.recipes import Recipe
 from nodewise.training.batch import Batch, Inputs, Reach, blockwise_batch, exact_batch
 
@@ -69,14 +71,14 @@ class Classifier:
         return logits.index_select(0, batch.target_rows)
 
     def activate(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid() if self.multilabel else logits.softmax(1)
+        return logits.sigmoid() if self.multilabel else class_probabilities(logits)
 
     def replay(self, inputs: Inputs) -> Replay:
         """For a step that is repeated on the whole graph. Where the back end can, it is recorded as a CUDA graph."""
         network, model, graph = self.network, self.recipe.model, inputs.graph
         fixed = isinstance(network, Network) and not (network.recomputes or inputs.blockwise)
         small = max(graph.num_nodes * model.width * model.heads, graph.num_entries) < _REPLAYED_BELOW
-        alone = self.recipe.sampler.kind in ("auto", "full") and ranks.current().size == 1
+        alone = self.recipe.sampler.full_batch and ranks.current().size == 1
         return Replay(inputs.device, backends.of(inputs.device).replays and fixed and small and alone)
 
     def choose_shown(self, count: int) -> np.ndarray:
@@ -138,10 +140,12 @@ class Inference:
         self.classifier.network.eval()
         for layer in self.layers:
             layer.calibrating = True
-        logits = self._replay(lambda: self.classifier.logits(self.classifier.show(self.batch, self._shown))).cpu()
+        logits = (
+            self._replay(lambda: self.classifier.logits(self.classifier.show(self.batch, self._shown))).cpu().float()
+        )
         for layer in self.layers:
             layer.calibrating = False
-        if not logits.isfinite().all():
+        if not all_finite(logits.numpy()):
             raise divergence("The model's output")
         return logits
 

@@ -26,7 +26,7 @@ def batch_source(classifier: Classifier, inputs: Inputs, train: Labels) -> Sourc
     recipe, others = classifier.recipe, np.empty(0, np.int64)
     if recipe.consistency.weight:
         others = np.setdiff1d(np.arange(inputs.graph.num_nodes), train.nodes)
-    return (_FullBatch if recipe.sampler.kind in ("auto", "full") else _Sampled)(classifier, inputs, train, others)
+    return (_FullBatch if recipe.sampler.full_batch else _Sampled)(classifier, inputs, train, others)
 
 
 class _FullBatch:
