@@ -2,7 +2,8 @@
 
     python benchmarks/gpu.py [--no-tests] [--scale 1] [--device cuda]
 
-It needs PyTorch, Triton, Numba, SciPy, PyTorch Geometric and pytest, and runs from a clone without installing it.
+It needs PyTorch, Triton with its C compiler, Numba, SciPy, safetensors, PyTorch Geometric and pytest.
+It runs from a clone. The commands' tests run only if nodewise is installed.
 Each side has a process of its own, and the same precision. Whatever is left after nine minutes is reported as not run.
 `--device cpu --scale 0.01` rehearses the benchmark on a machine without a GPU.
 """
@@ -13,6 +14,8 @@ import os
 import subprocess
 import sys
 import time
+from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,14 +29,14 @@ import torch  # noqa: E402
 from nodewise import Recipe, nn, ops, training  # noqa: E402
 from nodewise.kernels import backends  # noqa: E402
 
-SECONDS, TEST_SECONDS, SIDE_SECONDS = 540, 240, 60
+SECONDS, TEST_SECONDS, SIDE_SECONDS = 540, 240, 90
 CORA = graphs.Spec(2708, 5278, features=1433, classes=7, density=0.013, train_share=0.05)
 ARXIV = graphs.Spec(169_343, 1_160_000, features=128, classes=40, train_share=0.54)
 # The recipe: its graph, the epochs to time, and the precisions.
 WORKLOADS = {
+    "cora-gcn": (CORA, 200, ["float32"]),
     "arxiv-gat": (ARXIV, 12, ["bfloat16", "float32"]),
     "arxiv-gcn": (ARXIV, 25, ["bfloat16", "float32"]),
-    "cora-gcn": (CORA, 200, ["float32"]),
 }
 OURS, THEIRS = ["triton", "torch"], ["pyg", "pyg-csr", "pyg-compile"]
 
@@ -73,11 +76,12 @@ def compare(name, precision, options, deadline):
         except subprocess.TimeoutExpired:
             outcome = "not run: out of time"
         except subprocess.CalledProcessError as error:
-            outcome = f"failed: {error.stderr.strip().splitlines()[-1][:200]}"
+            outcome = f"failed: {(error.stderr.strip().splitlines() or [f'status {error.returncode}'])[-1][:200]}"
         print(f"{name}, {precision}, {side}: {outcome}", flush=True)
     if best := min((results[side]["seconds"] for side in THEIRS if side in results), default=0):
         ratios = (f"{side} {best / results[side]['seconds']:.1f}×" for side in OURS if side in results)
-        print(f"  Against the fastest PyTorch Geometric: {', '.join(ratios)}", flush=True)
+        missing = "".join(f"; {side} gave no time" for side in THEIRS if side not in results)
+        print(f"  Against the fastest PyTorch Geometric: {', '.join(ratios)}{missing}", flush=True)
 
 
 def compare_aggregation(scale, device):
@@ -96,6 +100,8 @@ def compare_aggregation(scale, device):
 def tests_pass():
     kernels = [f"tests/engine/test_{name}.py" for name in ("aggregation", "attention", "normalization", "back_ends")]
     command = [sys.executable, "-m", "pytest", "-q", "-k", "not numba and not compiles", "tests/gpu", *kernels]
+    command += ["-n", str(min(8, os.cpu_count()))] if find_spec("xdist") else []  # Compiling takes most of the time.
+    command += [] if any(distributions(name="nodewise")) else ["--ignore", "tests/gpu/test_commands.py"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     try:
         return not subprocess.run(command, cwd=ROOT, env=environment, timeout=TEST_SECONDS, check=False).returncode
@@ -120,12 +126,12 @@ def main():
         f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'CPU'}, PyTorch {torch.__version__}", flush=True
     )
     passed = options.no_tests or tests_pass()
-    if device.type == "cuda":
-        compare_aggregation(options.scale, device)
     for choice in range(2):
         for name, (_, _, precisions) in WORKLOADS.items():
             for precision in precisions[choice : choice + 1]:
                 compare(name, precision, options, deadline)
+    if device.type == "cuda":
+        compare_aggregation(options.scale, device)
     sys.exit(0 if passed else "The tests did not pass, so these times mean nothing yet.")
 
 

@@ -20,7 +20,7 @@ warnings.filterwarnings("ignore")
 class Edges:
     """One direction of a graph, in the peer's form, with the coefficients that the model fixes."""
 
-    def __init__(self, peer, sources, targets, weights, count, model):
+    def __init__(self, peer, sources, targets, weights, count, model, dtype):
         self.peer, self.count = peer, count
         if model.kind in ("gcn", "gat", "appnp"):
             loops = torch.arange(count, device=sources.device)
@@ -28,6 +28,7 @@ class Edges:
             weights = torch.cat([weights, torch.ones_like(loops)])
         into, out_of = (torch.bincount(ends, weights, count).clamp(min=1e-9) for ends in (targets, sources))
         self.weights = weights / (into[targets] if model.kind == "sage" else (into[targets] * out_of[sources]).sqrt())
+        self.weights = self.weights.to(dtype)
         self.index = torch.stack([sources, targets])
         if peer == "dgl":
             import dgl
@@ -76,6 +77,8 @@ class Convolution(nn.Module):
             self.layer = _dgl().GraphConv(inputs, width, norm, bias=False, allow_zero_in_degree=True)
         elif self.kind == "gat":
             self.layer = _pyg("nn").GATConv(inputs, width, heads, dropout=rate, add_self_loops=False, bias=False)
+            # Float32 coefficients would widen every edge's bfloat16 message.
+            self.layer.message = lambda x_j, alpha: alpha.to(x_j.dtype).unsqueeze(-1) * x_j
         elif self.kind == "gcn" and peer != "dgl" and not self.edge_dropout:
             self.layer = _pyg("nn").GCNConv(inputs, width, normalize=False, bias=False)
         self.pooling, self.linear = pooling, None if self.layer else nn.Linear(inputs, width, bias=False)
@@ -162,7 +165,7 @@ class Trainer:
         self.x, self.labels, self.train, self.classes = x, labels, train, classes
         values = torch.ones(len(sources), device=x.device) if weights is None else weights
         ends = [(sources, targets), (targets, sources)][: (1 + directed) * (recipe.model.kind != "mlp")]
-        self.directions = [Edges(peer, *pair, values, len(x), recipe.model) for pair in ends]
+        self.directions = [Edges(peer, *pair, values, len(x), recipe.model, dtype) for pair in ends]
         inputs = x.shape[1] + classes * bool(recipe.label_input.rate)
         self.network = Network(peer, recipe, inputs, classes, directed, weights is None).to(x.device)
         self.call = torch.compile(self.network) if peer == "pyg-compile" else self.network
@@ -201,13 +204,13 @@ class Trainer:
         return total
 
     def step(self):
-        flag, hidden = (
-            self.recipe.flag,
-            torch.rand(len(self.train), device=self.x.device) >= self.recipe.label_input.rate,
-        )
+        flag, rate, shown, scored = self.recipe.flag, self.recipe.label_input.rate, None, self.train
+        if rate:
+            chosen = self.train[torch.randperm(len(self.train), device=self.x.device)]
+            shown, scored = chosen.tensor_split([round(rate * len(chosen))])
         self.network.train()
         self.optimizer.zero_grad()
-        columns, scored = self._label_columns(self.train[~hidden]), self.train[hidden]
+        columns = self._label_columns(shown)
         x = self.x + torch.empty_like(self.x).uniform_(-flag.step, flag.step) if flag.step else self.x
         for _ in range(flag.ascents if flag.step else 1):
             self._loss(x.requires_grad_(bool(flag.step)), columns, scored).backward()

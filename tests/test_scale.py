@@ -116,7 +116,7 @@ def test_the_plan_follows_the_memory_and_is_announced(caplog, monkeypatch):
     monkeypatch.setattr("nodewise.graph.csr.BLOCK_ENTRIES", 2**16)
 
     def run(data, memory, **settings):
-        return nw.evaluate(data, "gcn", runs=1, epochs=1, memory=memory, settings=settings).runs[0]
+        return nw.evaluate(data, "gcn", runs=1, epochs=1, memory=memory, precision="float32", settings=settings).runs[0]
 
     sparse, dense = communities(9000, degree=2), communities(9000, degree=200)
     full, recomputed = (run(sparse, memory, model={"layers": 9, "width": 256}) for memory in (None, 0.6))

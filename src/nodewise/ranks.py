@@ -87,7 +87,10 @@ class Ranks:
         parts += [loss.new_tensor([each.grad is not None for each in parameters]), loss[None], loss.new_ones(1)]
         totals = self._reduce(torch.cat(parts).mul_(nodes))
         *gradients, uses, mean, _ = (totals / totals[-1]).split([len(part) for part in parts])
-        for parameter, gradient, used in zip(parameters, gradients, uses.tolist(), strict=True):
+        # Reading `uses` would make a GPU wait, so it is read only if this rank lacks a gradient.
+        lacks = any(each.grad is None for each in parameters)
+        in_use = uses.tolist() if lacks else [True] * len(parameters)
+        for parameter, gradient, used in zip(parameters, gradients, in_use, strict=True):
             parameter.grad = gradient.view_as(parameter) if used else None
         return mean[0]
 

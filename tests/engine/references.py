@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from nodewise.graph import Graph
 
-WIDTHS = [1, 7, 8, 9, 33, 41, 64, 65, 250]
+# A GPU compiles each width anew.
+WIDTHS = [1, 9, 64, 250] if torch.cuda.is_available() else [1, 7, 8, 9, 33, 41, 64, 65, 250]
 DTYPES = [torch.float32, torch.bfloat16]
 TOLERANCES = {torch.float32: 3e-5, torch.bfloat16: 2e-2}
 

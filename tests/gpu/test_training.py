@@ -105,6 +105,8 @@ def test_sampled_batches_and_inference_in_blocks(gpu, name, kind):
 def test_bfloat16_and_recomputation(gpu):
     assert_same_run(train("gcn", gpu, dtype=torch.bfloat16), train("gcn", gpu), tolerance=0.03)
     assert_same_run(train("gcn", gpu, recomputes=True), train("gcn", gpu))
+    noise = {"dropout": NOISE["dropout"]}
+    assert_same_run(train("sparse", gpu, noise, recomputes=True), train("sparse", gpu, noise))
 
 
 def test_propagation(gpu):

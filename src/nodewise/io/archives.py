@@ -13,11 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from nodewise.errors import InputError
-from nodewise.io.contents import Contents, numbered_contents
+from nodewise.io.contents import Contents
 from nodewise.io.edges import EdgeRows, edges_from_adjacency, edges_from_pairs
 from nodewise.io.limits import check_fits_in_memory
 from nodewise.io.matrices import feature_matrix
 from nodewise.io.messages import listed, reading
+from nodewise.io.numbered import numbered_contents
 from nodewise.io.options import Options
 
 LABELS = ("node_labels", "labels", "label", "y", "group", "gnd")

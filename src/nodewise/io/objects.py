@@ -9,13 +9,14 @@ import scipy.sparse as sp
 
 from nodewise.errors import InputError
 from nodewise.io.archives import MASKS, read_named_arrays
-from nodewise.io.contents import Contents, numbered_contents
+from nodewise.io.contents import Contents
 from nodewise.io.edge_columns import add_edge_columns
 from nodewise.io.edges import EdgeRows, checked_weights, edges_from_adjacency, edges_from_pairs
 from nodewise.io.graph_files import read_networkx
 from nodewise.io.keys import IdSearch, row_numbers
 from nodewise.io.matrices import feature_matrix
 from nodewise.io.node_table import link_edges, open_edges, read_tables
+from nodewise.io.numbered import numbered_contents
 from nodewise.io.options import COLUMN_OPTIONS, Options
 from nodewise.io.table import Table
 from nodewise.io.tables import is_frame

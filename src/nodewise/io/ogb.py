@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from nodewise.errors import InputError
-from nodewise.io.contents import Contents, numbered_contents
+from nodewise.io.contents import Contents
 from nodewise.io.edges import edges_from_pairs
 from nodewise.io.matrices import feature_matrix
 from nodewise.io.messages import reading
+from nodewise.io.numbered import numbered_contents
 from nodewise.io.options import Options
 
 

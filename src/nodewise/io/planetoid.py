@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from nodewise.errors import InputError
-from nodewise.io.contents import Contents, numbered_contents
+from nodewise.io.contents import Contents
 from nodewise.io.edges import edges_from_pairs
 from nodewise.io.matrices import feature_matrix
 from nodewise.io.messages import listed, reading
+from nodewise.io.numbered import numbered_contents
 from nodewise.io.options import Options
 
 PARTS = ("y", "allx", "ally", "tx", "ty", "graph", "test.index")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nodewise.kernels import aggregation, normalization, softmax
+from nodewise.kernels import aggregation, dots, normalization, pooling, softmax
 from nodewise.kernels.interface import Backend
 
 
@@ -17,9 +17,9 @@ def _around_rank(values: Tensor, rank: Tensor) -> Tensor:
 BACKEND = Backend(
     name="numba",
     weighted_sum=aggregation.weighted_sum,
-    edge_dots=aggregation.edge_dots,
-    maximum=aggregation.maximum,
-    route_to_winners=aggregation.route_to_winners,
+    edge_dots=dots.edge_dots,
+    maximum=pooling.maximum,
+    route_to_winners=pooling.route_to_winners,
     softmax=softmax.softmax,
     softmax_backward=softmax.softmax_backward,
     around_rank=_around_rank,

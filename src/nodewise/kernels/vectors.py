@@ -15,6 +15,8 @@ from numba.extending import intrinsic, models, register_model
 from nodewise.kernels.processor import HAS_AVX512
 
 FLOAT, INT16, INT32, INT64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+AHEAD = 32  # Source rows are scattered in memory, so each is fetched this many edges before its use.
+CACHED = 2**17  # A matrix of this many elements needs no fetching.
 
 
 class Vector(types.Type):

@@ -1,7 +1,8 @@
 """Which predictor a single model's recipe needs."""
 
 from nodewise.pipeline.neural import NeuralPredictor
-from nodewise.pipeline.predictor import Predictor, PropagationPredictor
+from nodewise.pipeline.predictor import Predictor
+from nodewise.pipeline.spreading import PropagationPredictor
 from nodewise.pipeline.trees import TreePredictor
 from nodewise.recipes import Recipe
 
