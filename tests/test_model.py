@@ -185,3 +185,14 @@ def test_every_format_version_still_opens(folder):
     assert model.predict()["prediction"].tolist() == expected["prediction"].tolist()
     np.testing.assert_allclose(probabilities(model.predict()), probabilities(expected), atol=1e-4)
     assert model.predict(NEW_NODE, NEW_EDGE.assign(target="n1"))["id"].tolist() == ["fresh"]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    fitted().save("~/result")
+    nw.Model.load("~/result").write_predictions("~/again.csv")
+    assert (home / "again.csv").read_bytes() == (home / "result/predictions.csv").read_bytes()
+    assert nw.Recipe.load("~/result/recipe.toml").model.kind == "gcn"
+    assert list(tmp_path.iterdir()) == [home]

@@ -83,3 +83,8 @@ def test_a_change_resets_what_it_leaves_unusable():
     plain = nw.Recipe.load("gat").set({"model.kind": "mlp"})
     assert (plain.model.heads, plain.model.skip, plain.dropout.attention, plain.model.norm) == (1, False, 0, "batch")
     assert not nw.Recipe.load("label-propagation").set({"propagation.alpha": 0.9}).propagation.tune
+
+
+def test_a_change_of_kind_resets_a_residual_that_needed_the_linear_output():
+    recipe = nw.Recipe.load("sage").set({"model": {"layers": 2, "output": "linear", "residual": True}})
+    assert not recipe.set({"model.kind": "mlp"}).model.residual

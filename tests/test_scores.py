@@ -196,3 +196,8 @@ def test_test_nodes_of_one_class_give_an_unscored_model(tmp_path):
     model = nw.fit(data, metric="roc_auc", epochs=2)
     model.save(tmp_path)
     assert model.score is None
+
+
+def test_an_unknown_metric_is_refused():
+    with pytest.raises(nw.InputError, match="no metric 'f1'"):
+        metrics.score("f1", np.array([0, 1]), np.eye(2))

@@ -1,6 +1,8 @@
 import gzip
 import json
 import struct
+import subprocess
+import sys
 from itertools import product
 from operator import attrgetter
 from pathlib import Path
@@ -205,3 +207,24 @@ def test_offsets_beyond_two_billion_entries(tmp_path):
 def test_every_format_version_still_opens(folder):
     expected = nw.load(folder / "nodes.csv", edges=folder / "edges.csv", label="kind", split="part", weight="amount")
     assert_same_data(nw.load(folder), expected)
+
+
+def test_a_store_that_lacks_an_array_is_refused(tmp_path):
+    nw.prepare(communities(), tmp_path)
+    arrays = safetensors.numpy.load_file(tmp_path / STORE_FILE)
+    del arrays["labels"]
+    safetensors.numpy.save_file(arrays, tmp_path / STORE_FILE, {"format_version": "1"})
+    with pytest.raises(nw.InputError, match="a store"):
+        nw.load(tmp_path)
+
+
+def test_preparing_needs_no_pytorch(tmp_path):
+    nodes, edges = tables()
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    command = [sys.executable, "-X", "importtime", "-m", "nodewise", "prepare", "nodes.csv", "--edges", "edges.csv"]
+    done = subprocess.run(
+        [*command, "--label", "kind", "--out", "store"], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert b" pyarrow\n" in done.stderr
+    assert b" torch\n" not in done.stderr
