@@ -251,12 +251,11 @@ _SEARCH, _SEARCH_EPOCHS, _ROUNDS = {"search.candidates": 6}, 12, 10
 def _auto(work):
     result = nw.evaluate(work.data, runs=1, epochs=_SEARCH_EPOCHS, settings=_SEARCH).runs[0]
     pd.to_pickle(result.leaderboard.entries, work.root / "candidates")
-    return result.seconds
 
 
 def _peer_auto(work):
     """The candidates that `auto` tried, for as many epochs, with no choice, calibration or ensemble."""
-    started, form = time.perf_counter(), baselines.spreading_arguments(work.data.graph)
+    form = baselines.spreading_arguments(work.data.graph)
     for entry in pd.read_pickle(work.root / "candidates"):
         if entry.recipe.model.kind == "label-propagation":
             for _ in range(9):  # The settings that it is tuned over.
@@ -265,7 +264,6 @@ def _peer_auto(work):
             baselines.trees(work.task, entry.recipe, entry.epochs)
         else:
             peers.epochs("dgl", work.task, entry.recipe.set({"training.epochs": entry.epochs}))
-    return time.perf_counter() - started
 
 
 def _new_nodes(work):
@@ -400,9 +398,9 @@ OTHER_CASES = [
     ),
     Case(
         "auto, six candidates",
-        _auto,
+        partial(fastest, _auto),
         lambda w: evaluate(w, "auto", "--epochs", _SEARCH_EPOCHS, "--set", "search.candidates=6"),
-        {"dgl": _peer_auto},
+        {"dgl": partial(fastest, _peer_auto)},
     ),
     Case(
         "Predicting",

@@ -110,13 +110,15 @@ class NeuralPredictor(TrainedPredictor):
 
     def _uncorrected(self, graph: Graph, features: Matrix, known: Labels, nodes: np.ndarray) -> np.ndarray:
         """Where the reach is known, only the nodes' neighbourhood is prepared and computed."""
-        if self.reach is not None and len(nodes) < graph.num_nodes // 2:
-            near = np.concatenate(rings(graph, nodes, self._network_reach))
-            if len(graph.row_ranges(near)) == 1 or not (graph.is_large or self.blockwise):
-                inputs = self.preparation.inputs(graph, features, near)
-                return self._base_probabilities(inputs, known.among(near), np.arange(len(nodes)))
+        half, in_blocks = graph.num_nodes // 2, graph.is_large or self.blockwise
+        needed = nodes
+        if self.reach is not None and len(nodes) < half:
+            needed = np.concatenate(rings(graph, nodes, self._network_reach))
+            if len(graph.row_ranges(needed)) == 1 if in_blocks else len(needed) < half:
+                inputs = self.preparation.inputs(graph, features, needed)
+                return self._base_probabilities(inputs, known.among(needed), np.arange(len(nodes)))
         inputs = self.preparation.inputs(graph, features)
-        if graph.num_nodes // 2 <= len(nodes) < graph.num_nodes:  # Cutting out a part would take longer than it saves.
+        if len(needed) >= half and len(nodes) < graph.num_nodes and not in_blocks:  # Quicker than cutting a part out.
             return self._base_probabilities(inputs, known, np.arange(graph.num_nodes))[nodes]
         return self._base_probabilities(inputs, known, nodes)
 
