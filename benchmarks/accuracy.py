@@ -1,6 +1,6 @@
 """Measures the scores in docs/results.md, and prints them as Markdown tables.
 
-usage: accuracy.py citation | arxiv | families GRAPH... | tricks GRAPH...
+usage: accuracy.py citation | arxiv | families GRAPH... | tricks GRAPH... | precision GRAPH...
 NODEWISE_DATA names the folder of graphs. A GRAPH is the name of a file in its npz/ folder.
 """
 
@@ -73,11 +73,11 @@ def citation():
 
 def arxiv():
     data = nw.load(DATA / "ogbn-arxiv")
-    for recipe, precision in [
+    for recipe, dtype in [
         ("arxiv-label-propagation", "auto"),
         *(("arxiv-labels-only", each) for each in ("float32", "bfloat16")),
     ]:
-        result = nw.evaluate(data, recipe, runs=1, precision=precision)
+        result = nw.evaluate(data, recipe, runs=1, precision=dtype)
         row(f"`{recipe}`", result.precision, f"{100 * result.test_mean:.2f}", f"{result.runs[0].seconds:.0f} s")
 
 
@@ -104,8 +104,16 @@ def tricks(*names):
             row(name, f"`{variant.name}`", variant.test_difference, variant.verdict)
 
 
+def precision(*names):
+    for name in names:
+        data = graph(name)
+        options = {"runs": 5, "metric": "roc_auc" if len(data.classes) == 2 else "accuracy", "precision": "float32"}
+        result = nw.ablate(data, "gcn", vary={"training.precision": ["bfloat16"]}, **options)
+        row(name, score(result.base), result.variants[0].test_difference)
+
+
 if __name__ == "__main__":
-    commands = {function.__name__: function for function in (citation, arxiv, families, tricks)}
+    commands = {function.__name__: function for function in (citation, arxiv, families, tricks, precision)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

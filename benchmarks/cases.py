@@ -1,5 +1,6 @@
 """The benchmark's rows. Each side of a row is a function of a `Workload` that returns its seconds."""
 
+import math
 import subprocess
 import sys
 import time
@@ -23,6 +24,7 @@ import nodewise as nw
 from nodewise import cli
 from nodewise.features import deepwalk, topology
 from nodewise.pipeline import Job, make_predictor
+from nodewise.pipeline.resources import resolve_precision
 from nodewise.training import History
 
 SIZES = {"small": graphs.Spec(3100, 14_000, 37, 5), "large": graphs.Spec(45_000, 330_000, 90, 13)}
@@ -59,7 +61,7 @@ class Workload:
 
     @cached_property
     def model(self):
-        return nw.fit(self.data, "gcn", epochs=2)
+        return nw.fit(self.data, "gcn", epochs=2, precision="float32")
 
     @cached_property
     def peer_model(self):
@@ -142,11 +144,15 @@ def training(
         return epoch_of(partial(evaluate, work, recipe, "--epochs", EPOCHS[work.size][0], *options))
 
     @around()
-    def peer(rival, work):
+    def peer(rival, dtype, work):
         chosen = nw.Recipe.load(recipe).set(settings).for_epochs(EPOCHS[work.size][1])
-        return float(np.median(np.diff(peers.epochs(rival, work.task, chosen))))
+        if dtype == torch.bfloat16 and resolve_precision(chosen, work.task.graph) != "bfloat16":
+            return math.inf
+        return float(np.median(np.diff(peers.epochs(rival, work.task, chosen, dtype=dtype))))
 
-    sides = {rival: partial(peer, rival) for rival in rivals}
+    sides = {rival: partial(peer, rival, torch.float32) for rival in rivals}
+    if recipe != "gat":  # DGL's attention refuses bfloat16, as PyG's CSR does.
+        sides[f"{rivals[0]} in bfloat16"] = partial(peer, rivals[0], torch.bfloat16)
     return Case(f"Epoch: {name}", python, on_command_line, sides, shape, comparable=True, **more)
 
 
@@ -180,11 +186,13 @@ EPOCH_CASES = [
     training("directed and weighted", "gcn", shape=changed(directed=True, weighted=True)),
     training("dense graph", "gcn", shape=denser),
     training("hubs", "gat", {"model.width": 24}, changed(skew=6), rivals=["dgl"]),
-    training("wide sparse features", "gcn", shape=changed(features=1900, density=0.01), rivals=["dgl"]),
+    training(
+        "wide sparse features, dense for the peer", "gcn", shape=changed(features=1900, density=0.01), rivals=["dgl"]
+    ),
     training("one core taken", "gcn", beside=one_core_taken),
 ]
 
-_SAMPLED = {"label_input.rate": 0, "sampler.kind": "neighbor"}
+_SAMPLED = {"label_input.rate": 0, "sampler.kind": "neighbor", "training.precision": "float32"}
 
 
 def _sampled_epoch(work):
@@ -249,7 +257,7 @@ _SEARCH, _SEARCH_EPOCHS, _ROUNDS = {"search.candidates": 6}, 12, 10
 
 
 def _auto(work):
-    result = nw.evaluate(work.data, runs=1, epochs=_SEARCH_EPOCHS, settings=_SEARCH).runs[0]
+    result = nw.evaluate(work.data, runs=1, epochs=_SEARCH_EPOCHS, settings=_SEARCH, precision="float32").runs[0]
     pd.to_pickle(result.leaderboard.entries, work.root / "candidates")
 
 
@@ -269,7 +277,10 @@ def _peer_auto(work):
 def _new_nodes(work):
     folder = work.folder()
     model = nw.fit(
-        nw.load(folder / "nodes.csv", edges=folder / "edges.csv", label="label", split="split"), "gcn", epochs=1
+        nw.load(folder / "nodes.csv", edges=folder / "edges.csv", label="label", split="split"),
+        "gcn",
+        epochs=1,
+        precision="float32",
     )
     old = pd.read_csv(folder / "nodes.csv", nrows=10).drop(columns=["label", "split"])
     nodes = old.assign(id=old["id"] + "-new")
@@ -409,7 +420,7 @@ OTHER_CASES = [
         {"dgl": lambda w: fastest(baselines.prediction_table, w.peer_model, w.data.ids)},
     ),
     Case("Predicting ten new nodes", _new_nodes, None, {"dgl": _peer_new_nodes}),
-    Case("Saving", _saving, None, {"dgl": _peer_saving}),
+    Case("Saving, less the report", _saving, None, {"dgl": _peer_saving}),
     Case("Loading", _loading, None, {"dgl": _peer_loading}),
     Case(
         "Report",
@@ -455,7 +466,8 @@ def _whole_command(name, arguments, peer="pyg-csr"):
 
 
 def _fit_arguments(work):
-    return *work.files(), "--recipe", "gcn", "--epochs", baselines.FIT_EPOCHS, "--out", work.folder() / "result"
+    options = "--recipe", "gcn", "--epochs", baselines.FIT_EPOCHS, "--precision", "float32"
+    return *work.files(), *options, "--out", work.folder() / "result"
 
 
 COMMAND_CASES = [

@@ -1,9 +1,10 @@
 """A recipe's network and tricks, built from a peer's own layers as its users would build them.
 
 A peer is `dgl`, `pyg` (an edge list), `pyg-csr` or `pyg-compile`. It gets dense features, and an adjacency that is
-normalised once. Like the papers' code, it computes every node's output.
+normalised once. Like the papers' code, it computes every node's output, unless the model reads no edges.
 """
 
+import copy
 import math
 import time
 import warnings
@@ -46,7 +47,7 @@ class Edges:
         if self.peer == "dgl":
             import dgl
 
-            return dgl.ops.u_mul_e_sum(self.form, x, weights[:, None])
+            return dgl.ops.u_mul_e_sum(self.form, x, weights[:, None].to(x.dtype))
         if self.peer != "pyg-csr":
             return _pyg("nn").SimpleConv()(x, self.form, weights)
         matrix = self.form
@@ -239,10 +240,14 @@ def epochs(peer, task, recipe, device="cpu", dtype=torch.float32):
     """When each epoch ended: a step, and a validation pass when one is due."""
     fitted, ends = trainer(peer, task, recipe, device, dtype), []
     nodes, truth = (torch.tensor(each, device=device) for each in (task.valid.nodes, task.valid.values))
+    validating = copy.copy(fitted)
+    if recipe.model.kind == "mlp":
+        validating.x, nodes = fitted.x[nodes], slice(None)
+        fitted.x, fitted.labels, fitted.train = fitted.x[fitted.train], fitted.labels[fitted.train], slice(None)
     for number in range(recipe.training.epochs):
         fitted.step()
         if not number % recipe.training.validate_every:
-            (fitted.logits()[nodes].argmax(1) == truth).sum().item()
+            (validating.logits()[nodes].argmax(1) == truth).sum().item()
         ends.append(time.perf_counter())
     return ends
 

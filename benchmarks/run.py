@@ -4,6 +4,7 @@
 
 WORDs choose the rows whose names hold one of them. Each side of each row has a process of its own, forked from one
 that has done the imports. Memory is the peak that the side adds to that process; for a whole command, the whole peak.
+It leaves out the worker processes of `auto`.
 nodewise's Python side has no environment set for it, and the peers get huge pages. Run nothing else meanwhile.
 """
 

@@ -109,3 +109,9 @@ def test_locality_orders_by_distance_from_the_top_hub():
     key = Graph.from_edges([4, 4, 4, 1], [1, 2, 5, 0], 6).locality
     assert key[4] < key[[1, 2, 5]].min()
     assert key[[1, 2, 5]].max() < key[0] < key[3]
+
+
+@pytest.mark.parametrize(("kind", "axis"), [("row", 1), ("column", 0)])
+def test_a_tiny_weight_normalises_to_one(kind, axis):
+    matrix = Graph.from_edges([0, 1], [1, 2], 3, [1, np.exp(-90)]).normalized(kind).to_scipy()
+    np.testing.assert_allclose(matrix.sum(axis=axis), 1, rtol=1e-4)

@@ -140,3 +140,26 @@ def test_the_kernels_for_a_cpu_without_avx512():
         [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen], env=older, capture_output=True
     )
     assert done.returncode == 0, done.stdout.decode()
+
+
+def test_a_gradient_that_repeats_one_row(dtype):
+    def summed(product):
+        return lambda x, weight: product(x, [weight], [30]).view(30, 5).sum(0)
+
+    assert_matches(summed(ours), summed(reference), torch.randn(30, 8).to(dtype), torch.randn(8, 5))
+
+
+@pytest.mark.parametrize("outputs", [5, 40])
+def test_a_row_beyond_a_product_stays_out_of_its_gradient(dtype, outputs):
+    x, weight = torch.randn(9, 20).to(dtype), torch.randn(20, outputs, requires_grad=True)
+    x[5] = torch.inf
+    ops.project(ops.norm_activate_dropout(x), [weight], [5])[0].sum().backward()
+    assert weight.grad.isfinite().all()
+
+
+def test_many_narrow_products_after_elu():
+    x, weights = torch.randn(4096, 64), list(torch.randn(12, 64, 5))
+    assert_close(
+        ours(ops.norm_activate_dropout(x, activation="elu"), weights, [4096] * 12),
+        reference(torch.nn.functional.elu(x), weights, [4096] * 12),
+    )

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -131,3 +132,18 @@ def test_recycling_changes_no_gradient(kind):
         return [parameter.grad for parameter in network.parameters()]
 
     assert all(map(torch.equal, gradients(nullcontext()), gradients(recycling())))
+
+
+def test_overlapping_calls_leave_pytorchs_threads_as_they_were():
+    def in_new_thread(call):
+        with ThreadPoolExecutor(1) as worker:
+            return worker.submit(call).result()
+
+    torch.set_num_threads(3)
+    first, second = threads.using(spare_pytorch=True), threads.using(spare_pytorch=True)
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        other.submit(second.__exit__, None, None, None).result()
+    assert in_new_thread(torch.get_num_threads) == torch.get_num_threads() == 3

@@ -317,7 +317,7 @@ class Graph:
     @cached_property
     def degree_ratios(self) -> np.ndarray:
         """√(d_in(i) / d_out(j)) for each edge from j to i: the factors that turn a mean into D^-½ A D^-½."""
-        by_source = _inverse_power(self.out_degree, 0.5)
+        by_source = _inverse_power(self.out_degree, 0.5).astype(np.float32)
         return np.sqrt(self.in_degree)[self.destinations] * by_source[self.indices]
 
     @cached_property
@@ -403,4 +403,7 @@ def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def _inverse_power(degree: np.ndarray, power: float) -> np.ndarray:
-    return (np.where(degree > 0, degree, 1).astype(np.float64) ** -power).astype(np.float32)
+    factors = np.where(degree > 0, degree, 1).astype(np.float64) ** -power
+    return (
+        factors.astype(np.float32) if degree.min(where=degree > 0, initial=1) >= 1 else factors
+    )  # Else it may overflow.

@@ -2,13 +2,13 @@
 
 import platform
 
-from llvmlite import binding
 from numba import config
+from numba.core.codegen import get_host_cpu_features
 
 
 def _features() -> list[str]:
     chosen = config.CPU_FEATURES
-    return (binding.get_host_cpu_features().flatten() if chosen is None else chosen).split(",")
+    return (get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")

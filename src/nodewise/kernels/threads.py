@@ -24,7 +24,9 @@ _WORK_PER_RANGE = 2**21  # In simple operations: some ten times the cost of waki
 _MAX_RANGES, _FEW_RANGES = 128, 32
 _FEW_CORES = 4
 
-_wanted: ContextVar[int | None] = ContextVar("threads", default=None)
+_counts: ContextVar[tuple[int, int] | None] = ContextVar("threads", default=None)
+_usual: list[int] = []  # PyTorch's count from before, once for each `using` that is under way.
+_lock = threading.Lock()
 
 
 @cache
@@ -34,19 +36,25 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @contextmanager
-def sparing_pytorch() -> Iterator[None]:
-    """Within this, on a few cores, PyTorch's own operations use one thread. The kernels keep them all.
+def using(count: int | None = None, spare_pytorch: bool = False) -> Iterator[None]:
+    """Set the threads of the kernels and of PyTorch for a while. None leaves them as they are.
 
-    Its idle threads spin, and would hold the cores that the kernels need next. What is left to it is little.
+    `spare_pytorch` gives PyTorch's own operations one of a few cores: its idle threads spin, and would hold the cores
+    that the kernels need next.
     """
-    before = torch.get_num_threads()
-    token = _wanted.set(_wanted.get() or before)
-    torch.set_num_threads(1 if before <= _FEW_CORES else before)
+    with _lock:  # A new thread of the caller's starts with PyTorch's latest count, which may be another call's.
+        _usual.append(_usual[0] if _usual else torch.get_num_threads())
+        kernels, pytorch = _counts.get() or (_usual[0], _usual[0])
+    own = 1 if spare_pytorch and (count or kernels) <= _FEW_CORES else count or pytorch
+    token = _counts.set((count or kernels, own))
+    torch.set_num_threads(own)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
-        _wanted.reset(token)
+        _counts.reset(token)
+        with _lock:
+            torch.set_num_threads(pytorch)
+            _usual.pop()
 
 
 def _count(work: int) -> int:
@@ -84,7 +92,7 @@ def run(function: Callable[..., Result], bounds: list[int], *arguments: Any) -> 
         for index, (first, last) in pending:
             results[index] = function(first, last, *arguments)
 
-    count = min(_wanted.get() or torch.get_num_threads(), len(results))
+    count = min((_counts.get() or [torch.get_num_threads()])[0], len(results))
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(count - 1)]
     try:
         drain()

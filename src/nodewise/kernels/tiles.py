@@ -37,7 +37,12 @@ class Matrix(NamedTuple):
     @staticmethod
     def of(values: Tensor | np.ndarray, access: Callable[[Any], np.ndarray] = reading) -> "Matrix":
         rows, width = values.shape
-        if isinstance(values, Tensor) and not values.is_contiguous() and values.stride(1) == 1:
+        if (
+            isinstance(values, Tensor)
+            and not values.is_contiguous()
+            and values.stride(1) == 1
+            and values.stride(0) >= width
+        ):
             stride = values.stride(0)
             return Matrix(access(values.as_strided(((rows - 1) * stride + width,), (1,))), stride, rows, width)
         return Matrix(access(values).reshape(-1), width, rows, width)
@@ -162,17 +167,19 @@ class _OuterSums:
 
     def add(self, x: Matrix, gradients: Sequence[Matrix]) -> None:
         """A gradient may have fewer rows than x."""
-        if self.turned:
-            _pack(x, self.panels)
-        else:
-            left = self._transposed(x)
+        packed = -1
         for gradient, out in zip(gradients, self.outs, strict=True):
+            if gradient.rows != packed:  # Not even half of a pair may come from a row beyond the gradient's.
+                packed, rows = gradient.rows, x.part(0, gradient.rows)
+                if self.turned:
+                    _pack(rows, self.panels)
+                else:
+                    left = self._transposed(rows)
             if self.turned:
                 left = self._transposed(gradient)
             else:
                 _pack(gradient, self.panels)
-            depth = gradient.rows if self.pairs is None else -(-gradient.rows // 2)
-            _multiply(*left, self.panels, depth, out, True)
+            _multiply(*left, self.panels, packed if self.pairs is None else -(-packed // 2), out, True)
 
 
 def multiply(x: Tensor, weight: Tensor, out: Tensor, add: bool) -> None:

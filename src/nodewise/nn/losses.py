@@ -21,7 +21,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """c: the cross-entropy of each node or, for multi-label data, the binary cross-entropy of each label."""
     if labels.ndim == 2:
         return functional.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none")
-    if logits.shape[1] < _FEW_CLASSES:
+    if logits.shape[1] < _FEW_CLASSES and len(labels) == len(logits):
         return -logits.float().T.log_softmax(0).gather(0, labels[None])[0]
     return functional.cross_entropy(logits.float(), labels, reduction="none")
 

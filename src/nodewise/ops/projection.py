@@ -49,7 +49,7 @@ def project(
 def projection_cost(x: Features, widths: Sequence[int]) -> float:
     """What `project` spends on one element of a dense x, in multiply-adds."""
     cost = _dense_cost(widths)
-    if not isinstance(x, Activated) or x.x.numel() < _MIN_ELEMENTS:
+    if not isinstance(x, Activated) or not x.fuses or x.how.slope != 0 or x.x.numel() < _MIN_ELEMENTS:
         return cost
     padded = -(-sum(widths) // rectified.LANES) * rectified.LANES
     unit = _BFLOAT16_GAIN if x.dtype == torch.bfloat16 else 1

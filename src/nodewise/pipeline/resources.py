@@ -3,8 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 
 import psutil
 import torch
@@ -69,14 +68,12 @@ def resolve_precision(recipe: Recipe, graph: Graph) -> str:
     )
 
 
-@contextmanager
-def network_threads(recipe: Recipe, shape: Shape, graph: Graph, dtype: torch.dtype) -> Iterator[None]:
+def network_threads(recipe: Recipe, shape: Shape, graph: Graph, dtype: torch.dtype) -> AbstractContextManager[None]:
     """One thread for a job too small to share out. Otherwise the kernels get them, if they do its products too."""
     small = max(_layer_size(recipe, graph), 8 * graph.num_entries, _weights_hint(recipe, shape)) < _THREADS_FROM
     built_in = recipe.model.kind != "custom"
     in_kernels = built_in and devices.current() == devices.CPU and dense.is_tiled(torch.empty(0, dtype=dtype))
-    with using_threads(1 if small and built_in else None), threads.sparing_pytorch() if in_kernels else nullcontext():
-        yield
+    return threads.using(1 if small and built_in else None, spare_pytorch=in_kernels)
 
 
 def threads_of_rank() -> int | None:
@@ -86,14 +83,7 @@ def threads_of_rank() -> int | None:
     return max(1, int(cores) // team.local_size) if team.size > 1 else None
 
 
-@contextmanager
-def using_threads(count: int | None) -> Iterator[None]:
-    """Set the threads of PyTorch and of the kernels for a while. None leaves them as they are."""
+def using_threads(count: int | None) -> AbstractContextManager[None]:
     if count is not None and count < 1:
         raise InputError(f"--threads must be at least 1, not {count}.")
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    return threads.using(count)

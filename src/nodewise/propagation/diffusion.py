@@ -40,7 +40,7 @@ def diffuse(
     return _iterate(local, normalization, start.take(order, 0), alpha, steps, clip, held).take(position, 0)
 
 
-@threads.sparing_pytorch()
+@threads.using(spare_pytorch=True)
 def _iterate(
     graph: Graph, kind: Normalization, start: np.ndarray, alpha: float, steps: int, clip: bool, held: np.ndarray | None
 ) -> np.ndarray:
