@@ -95,6 +95,7 @@ class Convolution(nn.Module):
         if self.pooling and self.peer == "dgl":
             import dgl
 
+            dgl.use_libxsmm(torch.backends.cpu.get_cpu_capability() == "AVX512")  # It has no maximum for AVX2.
             return self.linear(dgl.ops.copy_u_max(edges.form, x).nan_to_num(neginf=0))
         if self.pooling:
             return self.linear(_pyg("utils").spmm(edges.form, x, "max"))

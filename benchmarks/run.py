@@ -125,6 +125,8 @@ def main():
             if any(word.lower() in row[0].lower() for word in options.words or [""]):
                 sizes = [options.size] if options.size else ["small", "large"]
                 ratios += [(compare(pools, row, size, root), row[0], size, row[-1]) for size in sizes]
+        for pool in pools.values():
+            pool.shutdown()
     print("\n† With the rest of the command's work, so not in the ratio. ‡ Mostly one library's call on both sides.")
     print("The worst:", "; ".join(f"{name}, {size}: {ratio:.1f}×" for ratio, name, size, _ in sorted(ratios)[:5]))
     sys.exit(any(ratio < LEAST_RATIO and not shared_call for ratio, _, _, shared_call in ratios))
