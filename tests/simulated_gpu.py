@@ -131,6 +131,9 @@ def installed(monkeypatch, backend):
     }
     for name, stand_in in cuda.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
+    # This device draws from the CPU's generator, which PyTorch wouldn't restore after recomputing on "meta".
+    fork_rng = torch.random.fork_rng
+    monkeypatch.setattr(torch.random, "fork_rng", lambda *_, enabled=True, **__: fork_rng([], enabled))
     monkeypatch.setattr(torch.Tensor, "pin_memory", _pinned)
     monkeypatch.setattr(backends, "of", lambda device: backend if device == DEVICE else backends.named("numba"))
     with _Factories():
