@@ -12,7 +12,8 @@ MOST_MEMBERS = 10
 
 _MOST_CONSIDERED = 24
 SMALLEST_SHARE = 0.02
-_CLEAR_GAIN, _LIKELY_GAIN = 2.0, 1.0  # Standard errors.
+# In standard errors. Candidates chose their epochs on the same nodes, so even a useless graph gains about one.
+_CLEAR_GAIN, _LIKELY_GAIN = 3.0, 1.0
 _FOLDS = 5
 
 
