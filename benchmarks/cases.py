@@ -1,196 +1,24 @@
-"""The benchmark's rows. Each side of a row is a function of a `Workload` that returns its seconds."""
+"""The benchmark's rows for every job but an epoch. `CASES` lists them all."""
 
-import math
-import subprocess
-import sys
-import time
-from collections.abc import Callable
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import baselines
-import graphs
 import numpy as np
 import pandas as pd
 import peers
-import psutil
 import torch
+from epoch_cases import EPOCH_CASES
+from timing import SIZES, Case, Workload, command, epoch_of, evaluate, fastest, process
 from torch_geometric.nn import CorrectAndSmooth
 
 import nodewise as nw
-from nodewise import cli
 from nodewise.features import deepwalk, topology
 from nodewise.pipeline import Job, make_predictor
-from nodewise.pipeline.resources import resolve_precision
-from nodewise.training import History
 
-SIZES = {"small": graphs.Spec(3100, 14_000, 37, 5), "large": graphs.Spec(45_000, 330_000, 90, 13)}
-EPOCHS = {"small": (24, 9), "large": (6, 4)}  # nodewise's, and a peer's.
 _BATCH, _LAYER, _WALKS = 512, 1024, 2
 
-
-@dataclass(frozen=True)
-class Workload:
-    size: str
-    spec: graphs.Spec
-    root: Path
-
-    @cached_property
-    def data(self):
-        return graphs.dataset(self.spec)
-
-    @cached_property
-    def task(self):
-        return self.data.task(self.data.splits[0])
-
-    def folder(self, with_features=True):
-        folder = self.root / f"{abs(hash((self.spec, with_features))):x}"
-        if not folder.exists():
-            folder.mkdir()
-            graphs.write_tables(self.data, folder, with_features)
-        return folder
-
-    def files(self, with_features=True):
-        folder = self.folder(with_features)
-        options = [folder / "nodes.csv", "--edges", folder / "edges.csv", "--label", "label", "--split", "split"]
-        options += ["--directed"] * self.spec.directed + ["--weight", "weight"] * self.spec.weighted
-        return options + ["--features", folder / "features.npy"] * (not with_features)
-
-    @cached_property
-    def model(self):
-        return nw.fit(self.data, "gcn", epochs=2, precision="float32")
-
-    @cached_property
-    def peer_model(self):
-        return peers.trainer("dgl", self.task, nw.Recipe.load("gcn"))
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    python: Callable | None
-    command: Callable | None
-    peers: dict[str, Callable]
-    shape: Callable = lambda spec: spec
-    comparable: bool = False
-    """Whether the command's figure is of the same work as the peer's. Otherwise it includes reading and writing."""
-    shared_call: str = ""
-    """The library call that takes most of the time on both sides."""
-
-
-def fastest(call, *arguments, **options):
-    """The least of two to five calls, or one if it is long."""
-    times = []
-    while len(times) < 5 and sum(times) < (1 if len(times) > 1 else 3):
-        started = time.perf_counter()
-        call(*arguments, **options)
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
-def command(*arguments):
-    """Run a command in this process, whose imports are done, and return its seconds."""
-    started = time.perf_counter()
-    with patch.object(sys, "argv", ["nodewise", *map(str, arguments)]):
-        try:
-            cli.main()
-        except SystemExit as stop:
-            if stop.code:
-                raise RuntimeError(f"nodewise {arguments[0]} failed") from None
-    return time.perf_counter() - started
-
-
-def evaluate(work, recipe, *options):
-    return command("evaluate", *work.files(False), "--recipe", recipe, "--runs", 1, *options)
-
-
-def epoch_of(run):
-    """The median time between the ends of the epochs that `run` trains."""
-    ends, record = [], History.record
-    with patch.object(History, "record", lambda *given: ends.append(time.perf_counter()) or record(*given)):
-        run()
-    return float(np.median(np.diff(ends)))
-
-
-@contextmanager
-def one_core_taken():
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
-        try:
-            yield
-        finally:
-            other.kill()
-
-
-def training(
-    name, recipe, settings=None, shape=lambda spec: spec, rivals=("dgl", "pyg-csr"), beside=nullcontext, **more
-):
-    settings = settings or {}
-
-    @contextmanager
-    def around():
-        with beside():
-            yield
-
-    @around()
-    def python(work):
-        return epoch_of(partial(nw.evaluate, work.data, recipe, runs=1, epochs=EPOCHS[work.size][0], settings=settings))
-
-    @around()
-    def on_command_line(work):
-        options = (part for key, value in settings.items() for part in ("--set", f"{key}={value}"))
-        return epoch_of(partial(evaluate, work, recipe, "--epochs", EPOCHS[work.size][0], *options))
-
-    @around()
-    def peer(rival, dtype, work):
-        chosen = nw.Recipe.load(recipe).set(settings).for_epochs(EPOCHS[work.size][1])
-        if dtype == torch.bfloat16 and resolve_precision(chosen, work.task.graph) != "bfloat16":
-            return math.inf
-        return float(np.median(np.diff(peers.epochs(rival, work.task, chosen, dtype=dtype))))
-
-    sides = {rival: partial(peer, rival, torch.float32) for rival in rivals}
-    if recipe != "gat":  # DGL's attention refuses bfloat16, as PyG's CSR does.
-        sides[f"{rivals[0]} in bfloat16"] = partial(peer, rivals[0], torch.bfloat16)
-    return Case(f"Epoch: {name}", python, on_command_line, sides, shape, comparable=True, **more)
-
-
-def changed(**changes):
-    return partial(replace, **changes)
-
-
-def denser(spec):
-    return replace(spec, nodes=spec.nodes // 4, edges=spec.edges * 3)
-
-
-EPOCH_CASES = [
-    training("logistic", "logistic", rivals=["torch"]),
-    training("mlp", "mlp", rivals=["torch"]),
-    training("gcn", "gcn"),
-    training("sage", "sage"),
-    training("sage, max pooling", "sage", {"model.aggregator": "max"}),
-    training("gat", "gat", rivals=["dgl"]),
-    training("cs-gnn", "cs-gnn", rivals=["dgl"]),
-    training("appnp, with consistency", "appnp"),
-    training("no label input, logistic loss", "gcn", {"label_input.rate": 0, "loss.kind": "logistic"}),
-    training("label reuse, savage loss", "gcn", {"label_input.reuse": 1, "loss.kind": "savage"}),
-    training("FLAG", "gcn", {"flag.step": 0.01}),
-    training("edge dropout", "gcn", {"dropout.edge": 0.3}),
-    training("width 9", "gcn", {"model.width": 9}),
-    training(
-        "width 203, layer norm, ELU", "gcn", {"model.width": 203, "model.norm": "layer", "model.activation": "elu"}
-    ),
-    training("5 heads of 11", "gat", {"model.heads": 5, "model.width": 11}, rivals=["dgl"]),
-    training("14 residual layers", "sage", {"model.layers": 14, "model.width": 24, "model.residual": True}),
-    training("directed and weighted", "gcn", shape=changed(directed=True, weighted=True)),
-    training("dense graph", "gcn", shape=denser),
-    training("hubs", "gat", {"model.width": 24}, changed(skew=6), rivals=["dgl"]),
-    training(
-        "wide sparse features, dense for the peer", "gcn", shape=changed(features=1900, density=0.01), rivals=["dgl"]
-    ),
-    training("one core taken", "gcn", beside=one_core_taken),
-]
 
 _SAMPLED = {"label_input.rate": 0, "sampler.kind": "neighbor", "training.precision": "float32"}
 
@@ -430,29 +258,6 @@ OTHER_CASES = [
         shared_call="Matplotlib",
     ),
 ]
-
-
-@dataclass(frozen=True)
-class Process:
-    """The seconds and peak bytes of a program that was started afresh."""
-
-    seconds: float
-    peak: int
-
-
-def process(*arguments):
-    def run():
-        nonlocal peak
-        child = psutil.Popen([sys.executable, *map(str, arguments)])
-        while child.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, child.memory_info().rss)
-            time.sleep(0.02)
-        if child.returncode:
-            raise subprocess.CalledProcessError(child.returncode, arguments)
-
-    peak = 0
-    return Process(fastest(run), peak)
 
 
 def _whole_command(name, arguments, peer="pyg-csr"):

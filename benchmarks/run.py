@@ -59,15 +59,16 @@ def _memory(field):
 
 def _measure_here(name, side, size, root):
     import cases
+    import timing
 
     case = cases.CASES[name]
-    work = cases.Workload(size, case.shape(cases.SIZES[size]), root)
+    work = timing.Workload(size, case.shape(timing.SIZES[size]), root)
     _ = work.task
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _memory("VmRSS")
     result = ({"python": case.python, "command": case.command} | case.peers)[side](work)
-    return (result.seconds, result.peak) if isinstance(result, cases.Process) else (result, _memory("VmHWM") - before)
+    return (result.seconds, result.peak) if isinstance(result, timing.Process) else (result, _memory("VmHWM") - before)
 
 
 def measure(*arguments):
